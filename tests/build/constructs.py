@@ -75,6 +75,16 @@ CONSTRUCTS = [
         lambda x: 5 * x,
     ),
     Construct(
+        "grid_constant",
+        "struct Sides_@ { const float* in; float* out; };\ntemplate <int N>\n"
+        + kernel(
+            "sides.out[i] = N * sides.in[i];",
+            "__global__ void k_@(const __grid_constant__ Sides_@ sides, void (*unused)(int))",
+        ),
+        "k_@<2><<<1, 256>>>(Sides_@{in, out}, nullptr);",
+        doubled,
+    ),
+    Construct(
         "dispatch",
         "template <class scalar_t>\n"
         + kernel(

@@ -108,11 +108,14 @@ class FastBuild:
         return self._compile(_DEVICE, prelude + text, command, blame)
 
     def _instances(self, halves: Split) -> str:
-        """An explicit instantiation of each template kernel that the host side launches."""
+        """A use of each template kernel that the host side launches, which makes nvcc emit it."""
         listing = self.workshop.run(["nm", "--undefined-only", "--demangle", f"{_HOST}.o"])
         symbols = re.findall(r"^ +U (void .*)", listing.output, re.MULTILINE)
         wanted = [s for s in symbols if base_name(s) in halves.template_kernels and "<" in s]
-        return "\n".join(f"template __global__ {symbol};" for symbol in wanted)
+        return "\n".join(
+            f"auto* kettle_instance_{number} = {_address_of(symbol)};"
+            for number, symbol in enumerate(wanted)
+        )
 
     def _with_header(self, name: str, text: str, flags: HostFlags, blame: Blame) -> _Step:
         compiler, *usual = self.commands.cxx()
@@ -136,6 +139,15 @@ class FastBuild:
 
 def _numbered(file: str, text: str) -> str:
     return f'\n#line 1 "{file}"\n{text}\n'
+
+
+def _address_of(symbol: str) -> str:
+    """An explicit instantiation would have to repeat `__grid_constant__`, which no symbol shows."""
+    at, depth = len(symbol) - 1, 1
+    while depth:
+        at -= 1
+        depth += (symbol[at] == ")") - (symbol[at] == "(")
+    return f"static_cast<void (*){symbol[at:]}>({symbol[:at].removeprefix('void ')})"
 
 
 def _sure_errors(steps: Sequence[_Step]) -> list[CompilerError]:
