@@ -56,9 +56,35 @@ template <int LANES> __device__ __forceinline__ float lanes_sum(float value) {
   return value;
 }
 
-// Each row is scaled by a power of two to fill fp16's range, and split into a high and a low half
-// with 22 bits together. Rows [low, high, high] times rows [high, low, high] then give the three
-// terms that matter in one fp16 product. The large term is last, as tensor cores round sums down.
+__device__ __forceinline__ float peak_of(const Pack<float, 8>& values) {
+  float peak = 0;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) peak = fmaxf(peak, fabsf(values.at[i]));
+  return peak;
+}
+
+// Numbers are (high + low) * scale, with 22 bits. The scale is the power of two with which `peak`
+// fills fp16's range.
+struct Split {
+  Pack<__half, 8> high, low;
+  float scale;
+};
+
+__device__ __forceinline__ Split split_eight(const Pack<float, 8>& values, float peak) {
+  const int exponent = max(__float_as_int(peak) >> 23, 15);
+  const float growth = __int_as_float((268 - exponent) << 23);
+  Split split;
+  split.scale = __int_as_float((exponent - 14) << 23);
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    split.high.at[i] = __float2half(values.at[i] * growth);
+    split.low.at[i] = __float2half(values.at[i] * growth - __half2float(split.high.at[i]));
+  }
+  return split;
+}
+
+// Rows [low, high, high] times rows [high, low, high] give the three terms that matter in one fp16
+// product. The large term is last, as tensor cores round sums down.
 __global__ void split_rows(const float* __restrict__ rows, __half* __restrict__ terms,
                            float* __restrict__ scales, int count, int width, int low_term) {
   __shared__ float peaks[32];
@@ -67,41 +93,18 @@ __global__ void split_rows(const float* __restrict__ rows, __half* __restrict__ 
   const bool inside = row < count && column < width;
   const auto values = load_if<8>(inside, rows + row * width + column);
 
-  float peak = 0;
-#pragma unroll
-  for (int i = 0; i < 8; ++i) peak = fmaxf(peak, fabsf(values.at[i]));
-  peak = lanes_max<32>(peak);
+  float peak = lanes_max<32>(peak_of(values));
   if (threadIdx.x % 32 == 0) peaks[threadIdx.y * warps + threadIdx.x / 32] = peak;
   __syncthreads();
   for (int warp = 0; warp < warps; ++warp) peak = fmaxf(peak, peaks[threadIdx.y * warps + warp]);
   if (!inside) return;
 
-  const int exponent = max(__float_as_int(peak) >> 23, 15);
-  const float growth = __int_as_float((268 - exponent) << 23);
-  if (column == 0) scales[row] = __int_as_float((exponent - 14) << 23);
-  Pack<__half, 8> high, low;
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    high.at[i] = __float2half(values.at[i] * growth);
-    low.at[i] = __float2half(values.at[i] * growth - __half2float(high.at[i]));
-  }
+  const auto [high, low, scale] = split_eight(values, peak);
+  if (column == 0) scales[row] = scale;
   __half* to = terms + row * 3 * width + column;
   store(to + low_term * width, low);
   store(to + (1 - low_term) * width, high);
   store(to + 2 * width, high);
-}
-
-__global__ void apply_scales(float* __restrict__ product, const float* __restrict__ row_scales,
-                             const float* __restrict__ column_scales, int columns) {
-  const float row_scale = row_scales[blockIdx.x];
-  float* row = product + long(blockIdx.x) * columns;
-  for (int column = threadIdx.x * 4; column < columns; column += blockDim.x * 4) {
-    auto values = load<4>(row + column);
-    const auto scales = load<4>(column_scales + column);
-#pragma unroll
-    for (int i = 0; i < 4; ++i) values.at[i] = values.at[i] * row_scale * scales.at[i];
-    store(row + column, values);
-  }
 }
 
 inline int ceil_div(long count, long size) { return int((count + size - 1) / size); }
@@ -145,16 +148,4 @@ inline Unscaled unscaled_product(const torch::Tensor& x, const torch::Tensor& we
   if (x.scalar_type() != torch::kFloat) return {at::mm(rows, weight.t(), torch::kFloat), {}, {}};
   const auto left = split_terms(rows, 0), right = split_terms(dense(weight, x), 1);
   return {at::mm(left.first, right.first.t(), torch::kFloat), left.second, right.second};
-}
-
-// As torch.nn.functional.linear. cuBLAS does the product itself.
-torch::Tensor apply_weight(torch::Tensor x, torch::Tensor weight) {
-  if (x.scalar_type() != torch::kFloat) return at::linear(dense(x, x), weight);
-  const long columns = weight.size(0);
-  TORCH_CHECK(columns % 4 == 0, "a product's width must be a multiple of 4, and is ", columns);
-  const auto [product, row_scales, column_scales] = unscaled_product(x, weight);
-  apply_scales<<<product.size(0), std::min(ceil_div(columns, 128), 8) * 32, 0, stream()>>>(
-      data<float>(product), data<float>(row_scales), data<float>(column_scales), columns);
-  C10_CUDA_KERNEL_LAUNCH_CHECK();
-  return product.unflatten(0, x.sizes().slice(0, x.dim() - 1));
 }

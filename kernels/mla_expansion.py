@@ -1,4 +1,4 @@
-"""MLA's low-rank expansion: one launch at small sizes, and two cuBLAS products at large ones."""
+"""MLA's low-rank expansion: one launch at small sizes, and two tiled products at large ones."""
 
 from pathlib import Path
 
@@ -13,10 +13,18 @@ extension = load_inline(
     """,
     cuda_sources=[
         Path(__file__).with_name("common.cuh").read_text(),
+        Path(__file__).with_name("hopper.cuh").read_text(),
+        Path(__file__).with_name("tile_products.cuh").read_text(),
+        Path(__file__).with_name("linear.cuh").read_text(),
         Path(__file__).with_name("up_projection.cuh").read_text(),
         Path(__file__).with_name("mla_expansion.cu").read_text(),
     ],
     functions=["mla_expansion"],
+    # Any GPU but Hopper gets the kernels from PTX.
+    extra_cuda_cflags=[
+        "-gencode=arch=compute_90a,code=sm_90a",
+        "-gencode=arch=compute_80,code=compute_80",
+    ],
 )
 
 

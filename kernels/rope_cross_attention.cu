@@ -1,6 +1,6 @@
 // Small sizes take three launches: the projections with RoPE, attention with dropout, and the
 // output projection. Operands go from global memory straight into tensor-core fragments.
-// Large sizes have only their rotation here.
+// Large sizes have only their projections and rotation here.
 
 constexpr int HEAD_DIM = 32, TILE = 32, PROJECTING_WARPS = 8, ATTENDING_WARPS = 4;
 constexpr int QUERIES = 16, KEYS = 32, MAX_SMALL_ROWS = 8192;
@@ -271,7 +271,7 @@ std::optional<torch::Tensor> small_attention(torch::Tensor x_query, torch::Tenso
 // A block takes one position of every sequence and head, so that each angle is worked out once.
 template <class T>
 __global__ void rotate_positions(T* __restrict__ x, const T* __restrict__ inv_freq, int batch,
-                                 int dim, int row_stride, int pairs) {
+                                 int dim, int pairs) {
   constexpr int N = 16 / sizeof(T);
   __shared__ __align__(16) float sines[128], cosines[128];
   if (threadIdx.x < pairs)
@@ -279,7 +279,7 @@ __global__ void rotate_positions(T* __restrict__ x, const T* __restrict__ inv_fr
   __syncthreads();
   for (int i = threadIdx.x * N; i < batch * dim / 2; i += blockDim.x * N) {
     const int sequence = i / (dim / 2), head = i % (dim / 2) / pairs, pair = i % pairs;
-    T* at = x + (long(sequence) * gridDim.x + blockIdx.x) * row_stride + 2 * head * pairs + pair;
+    T* at = x + (long(sequence) * gridDim.x + blockIdx.x) * dim + 2 * head * pairs + pair;
     auto front = load<N>(at), back = load<N>(at + pairs);
     const auto sine = load<N>(sines + pair), cosine = load<N>(cosines + pair);
 #pragma unroll
@@ -293,18 +293,32 @@ __global__ void rotate_positions(T* __restrict__ x, const T* __restrict__ inv_fr
   }
 }
 
-// Rotates the first `dim` columns of a dense [batch, positions, columns], in place.
-void rotate(torch::Tensor x, torch::Tensor inv_freq, int64_t dim) {
-  const int pairs = inv_freq.numel();
-  TORCH_CHECK(pairs % 8 == 0 && pairs <= 128,
-              "the head size must be a multiple of 16 up to 256, and is ", 2 * pairs);
-  inv_freq = dense(inv_freq, x);
-  if (x.scalar_type() == torch::kFloat) {
-    rotate_positions<float><<<x.size(1), 256, 0, stream()>>>(
-        data<float>(x), data<float>(inv_freq), x.size(0), dim, x.size(2), pairs);
-  } else {
-    rotate_positions<__nv_bfloat16><<<x.size(1), 256, 0, stream()>>>(
-        data<__nv_bfloat16>(x), data<__nv_bfloat16>(inv_freq), x.size(0), dim, x.size(2), pairs);
-  }
+template <class T> void rotate(const torch::Tensor& x, const torch::Tensor& inv_freq) {
+  rotate_positions<T><<<x.size(1), 256, 0, stream()>>>(data<T>(x), data<T>(inv_freq), x.size(0), x.size(2),
+                                                       inv_freq.numel());
   C10_CUDA_KERNEL_LAUNCH_CHECK();
+}
+
+// Rotated queries, rotated keys and values, each [batch, tokens, heads, head_dim].
+std::vector<torch::Tensor> rotated_heads(torch::Tensor x_query, torch::Tensor x_kv,
+                                         std::vector<torch::Tensor> weights, torch::Tensor inv_freq) {
+  const long head_dim = 2 * inv_freq.numel();
+  TORCH_CHECK(head_dim % 16 == 0 && head_dim <= 256,
+              "the head size must be a multiple of 16 up to 256, and is ", head_dim);
+  torch::Tensor q, k, v;
+  if (head_dim == BOX && fits_tiles(x_kv, x_kv.size(2))) {
+    q = torch::empty(x_query.sizes(), x_query.options());
+    k = torch::empty(x_kv.sizes(), q.options()), v = torch::empty(x_kv.sizes(), q.options());
+    multiply_in_tiles({{x_kv, weights[2], v},
+                       {x_kv, weights[1], k, int(k.size(1))},
+                       {x_query, weights[0], q, int(q.size(1))}},
+                      inv_freq);
+  } else {
+    q = apply_weight(x_query, weights[0]);
+    k = apply_weight(x_kv, weights[1]), v = apply_weight(x_kv, weights[2]);
+    for (const auto& each : {q, k})
+      (q.scalar_type() == torch::kFloat ? rotate<float> : rotate<__nv_bfloat16>)(each, dense(inv_freq, q));
+  }
+  const auto heads = [&](const torch::Tensor& each) { return each.unflatten(2, {-1, head_dim}); };
+  return {heads(q), heads(k), heads(v)};
 }

@@ -1,6 +1,6 @@
 """Cross-attention with RoPE and dropout: three launches at small sizes.
 
-At large ones cuBLAS does the products, and SDPA the attention and its dropout.
+At large ones the products are tiled. Attention is ours in fp32, and SDPA's in bf16 or with dropout.
 """
 
 from pathlib import Path
@@ -16,13 +16,23 @@ extension = load_inline(
     using torch::Tensor;
     std::optional<Tensor> small_attention(Tensor, Tensor, std::vector<Tensor>, Tensor, double);
     Tensor apply_weight(Tensor, Tensor);
-    void rotate(Tensor, Tensor, int64_t);
+    std::vector<Tensor> rotated_heads(Tensor, Tensor, std::vector<Tensor>, Tensor);
+    std::optional<Tensor> split_attention(Tensor, Tensor, Tensor, bool);
     """,
     cuda_sources=[
         Path(__file__).with_name("common.cuh").read_text(),
+        Path(__file__).with_name("hopper.cuh").read_text(),
+        Path(__file__).with_name("tile_products.cuh").read_text(),
+        Path(__file__).with_name("linear.cuh").read_text(),
+        Path(__file__).with_name("split_attention.cuh").read_text(),
         Path(__file__).with_name("rope_cross_attention.cu").read_text(),
     ],
-    functions=["small_attention", "apply_weight", "rotate"],
+    functions=["small_attention", "rotated_heads", "split_attention", "apply_weight"],
+    # Any GPU but Hopper gets the kernels from PTX.
+    extra_cuda_cflags=[
+        "-gencode=arch=compute_90a,code=sm_90a",
+        "-gencode=arch=compute_80,code=compute_80",
+    ],
 )
 FASTEST_FIRST = [SDPBackend.CUDNN_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
 
@@ -30,7 +40,7 @@ FASTEST_FIRST = [SDPBackend.CUDNN_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
 class ModelNew(nn.Module):
     def __init__(self, dim: int, num_heads: int, dropout: float = 0.0, rope_base: float = 10000.0):
         super().__init__()
-        self.num_heads, self.dropout_p = num_heads, dropout
+        self.dropout_p = dropout
         self.q_proj, self.k_proj, self.v_proj, self.out_proj = (
             nn.Linear(dim, dim, bias=False) for _ in range(4)
         )
@@ -44,12 +54,11 @@ class ModelNew(nn.Module):
         out = extension.small_attention(x_query, x_kv, weights, self.inv_freq, dropout_p)
         if out is not None:
             return out
-        q = extension.apply_weight(x_query, weights[0])
-        extension.rotate(q, self.inv_freq, q.shape[2])
-        kv = extension.apply_weight(x_kv, torch.cat(weights[1:3]))
-        extension.rotate(kv, self.inv_freq, q.shape[2])
-        q = q.unflatten(2, (self.num_heads, -1)).transpose(1, 2)
-        k, v = kv.unflatten(2, (2, self.num_heads, -1)).permute(2, 0, 3, 1, 4)
-        with sdpa_kernel(FASTEST_FIRST, set_priority=True):
-            mixed = nn.functional.scaled_dot_product_attention(q, k, v, dropout_p=dropout_p)
-        return extension.apply_weight(mixed.transpose(1, 2).flatten(2), weights[3])
+        heads = extension.rotated_heads(x_query, x_kv, weights, self.inv_freq)
+        mixed = None if dropout_p else extension.split_attention(*heads, False)
+        if mixed is None:
+            q, k, v = (each.transpose(1, 2) for each in heads)
+            with sdpa_kernel(FASTEST_FIRST, set_priority=True):
+                mixed = nn.functional.scaled_dot_product_attention(q, k, v, dropout_p=dropout_p)
+            mixed = mixed.transpose(1, 2)
+        return extension.apply_weight(mixed.flatten(2), weights[3])

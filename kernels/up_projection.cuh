@@ -1,4 +1,4 @@
-// Keys and values from a latent in one product, which both MLA operators use at large sizes.
+// Keys and values from a latent in one launch, which both MLA operators use at large sizes.
 
 __global__ void join_rows(const uint4* __restrict__ left, const uint4* __restrict__ right,
                           uint4* __restrict__ both, int width) {
@@ -16,6 +16,11 @@ torch::Tensor expand_latent(torch::Tensor latent, torch::Tensor w_up_k, torch::T
   const auto keys = dense(w_up_k, latent).flatten(1), values = dense(w_up_v, latent).flatten(1);
   const long rank = keys.size(0), width = keys.size(1);
   TORCH_CHECK(width % 8 == 0, "the keys' width must be a multiple of 8, and is ", width);
+  if (fits_tiles(latent, width)) {
+    auto out = torch::empty({latent.size(0), latent.size(1), 2, width}, keys.options());
+    multiply_in_tiles({{latent, keys.t(), out.select(2, 0)}, {latent, values.t(), out.select(2, 1)}});
+    return out;
+  }
   auto both = torch::empty({rank, 2 * width}, keys.options());
   join_rows<<<rank, 256, 0, stream()>>>(data<uint4>(keys), data<uint4>(values), data<uint4>(both),
                                         width * keys.element_size() / 16);

@@ -24,6 +24,15 @@ AWKWARD_SIZES = {
     "mla_attention": ["seq_len = 70", "rank = 64"],
     "mla_expansion": ["model_dim, seq_len = 40, 5", "rank = 64"],
 }
+# Enough rows for the tiled products, and edges that cut tiles, boxes and heads.
+TILED_SIZES = {
+    "rope_cross_attention": [
+        "dim, num_heads, query_len, kv_len = 320, 5, 150, 700",
+        "dim, num_heads, query_len, kv_len = 192, 4, 3, 700",
+    ],
+    "mla_attention": ["seq_len, head_dim, rank = 700, 96, 72", "seq_len, head_dim = 700, 40"],
+    "mla_expansion": ["model_dim, seq_len, rank = 328, 700, 264", "seq_len = 9000"],
+}
 UNSUPPORTED = {
     "selective_scan": ("d_state = 32", "at most 16 states"),
     "rope_cross_attention": ("num_heads = 32", "head size must be a multiple of 16"),
@@ -39,10 +48,10 @@ def pool():
         yield shared
 
 
-def bench(pool, name, sizes=""):
+def bench(pool, name, sizes="", precision="fp32"):
     problem = find_problem(name)
     problem = problem.model_copy(update={"text": f"{problem.text}{sizes}\n"})
-    return Workbench(problem, JudgeOptions(seed=1), pool)
+    return Workbench(problem, JudgeOptions(seed=1, precision=precision), pool)
 
 
 def call(workbench, tool, name):
@@ -68,6 +77,16 @@ def test_it_is_right_at_awkward_sizes(pool, name, sizes):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize(
+    ("name", "sizes"), [(name, each) for name, sizes in TILED_SIZES.items() for each in sizes]
+)
+def test_it_is_right_in_tiles(pool, name, sizes, precision):
+    result = call(bench(pool, name, sizes, precision), "run_correctness", name)
+    assert result.passed, result.text
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", NAMES)
 def test_an_unsupported_shape_is_named(pool, name):
     sizes, said = UNSUPPORTED[name]
@@ -78,6 +97,14 @@ def test_an_unsupported_shape_is_named(pool, name):
 @pytest.mark.parametrize("name", NAMES)
 def test_it_is_right_and_clean_under_the_sanitizer(pool, name):
     result = call(bench(pool, name), "sanitize_kernel", name)
+    assert result.passed and "The trials say correct" in result.text, result.text
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("name", TILED_SIZES)
+def test_its_tiles_are_clean_under_the_sanitizer(pool, name, precision):
+    result = call(bench(pool, name, TILED_SIZES[name][0], precision), "sanitize_kernel", name)
     assert result.passed and "The trials say correct" in result.text, result.text
 
 
