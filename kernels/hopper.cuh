@@ -14,8 +14,9 @@ inline int device_attribute(cudaDeviceAttr which) {
 // The kernels for Hopper are empty in a build for another GPU, and must not be launched there.
 inline bool on_hopper() { return device_attribute(cudaDevAttrComputeCapabilityMajor) == 9; }
 
-inline long row_stride(const torch::Tensor& matrix) {
-  return matrix.view({-1, matrix.size(-1)}).stride(0);
+// A tensor is dense, or holds every other row of one that is.
+inline long row_stride(const torch::Tensor& rows) {
+  return rows.is_contiguous() ? rows.size(-1) : rows.stride(-2);
 }
 
 // Evenly spaced rows of 16-bit floats, moved in boxes of `box_rows`. Beyond the edges, loads give

@@ -59,9 +59,8 @@ attend_to_latents(const float* __restrict__ q, const float* __restrict__ latents
   if (lane < HEAD_DIM) out[query_start + lane] = __fdividef(result, total);
 }
 
-// Nothing where the sizes are not for the one kernel.
-std::optional<torch::Tensor> small_attention(torch::Tensor q, torch::Tensor kv_latent,
-                                             torch::Tensor w_up_k, torch::Tensor w_up_v) {
+torch::Tensor mla_attention(torch::Tensor q, torch::Tensor kv_latent, torch::Tensor w_up_k,
+                            torch::Tensor w_up_v) {
   TORCH_CHECK(q.dim() == 4 && kv_latent.dim() == 3 && w_up_k.sizes() == w_up_v.sizes() &&
                   kv_latent.sizes().slice(0, 2) == q.sizes().slice(0, 2) && w_up_k.dim() == 3 &&
                   w_up_k.size(0) == kv_latent.size(2) &&
@@ -70,8 +69,10 @@ std::optional<torch::Tensor> small_attention(torch::Tensor q, torch::Tensor kv_l
               "[rank, heads, head_dim]");
   const long batch = q.size(0), tokens = q.size(1), heads = q.size(2), head_dim = q.size(3);
   if (q.scalar_type() != torch::kFloat || tokens > MAX_TOKENS || batch * heads > 1024 ||
-      kv_latent.size(2) != RANK || (head_dim != 8 && head_dim != 16))
-    return std::nullopt;
+      kv_latent.size(2) != RANK || (head_dim != 8 && head_dim != 16)) {
+    const auto both = expand_latent(kv_latent, w_up_k, w_up_v).view({batch, tokens, 2, heads, head_dim});
+    return attend_to_heads(q, both.select(2, 0), both.select(2, 1), true);
+  }
 
   const auto queries = dense(q, q), latents = dense(kv_latent, q);
   const auto up_k = dense(w_up_k, q), up_v = dense(w_up_v, q);

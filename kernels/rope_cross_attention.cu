@@ -1,6 +1,6 @@
 // Small sizes take three launches: the projections with RoPE, attention with dropout, and the
 // output projection. Operands go from global memory straight into tensor-core fragments.
-// Large sizes have only their projections and rotation here.
+// Large sizes have only their rotation here, for heads that the tiled product cannot turn.
 
 constexpr int HEAD_DIM = 32, TILE = 32, PROJECTING_WARPS = 8, ATTENDING_WARPS = 4;
 constexpr int QUERIES = 16, KEYS = 32, MAX_SMALL_ROWS = 8192;
@@ -226,20 +226,11 @@ attend(const float* __restrict__ q, const float* __restrict__ k, const float* __
   }
 }
 
-// Nothing where the sizes are not for the three kernels.
-std::optional<torch::Tensor> small_attention(torch::Tensor x_query, torch::Tensor x_kv,
-                                             std::vector<torch::Tensor> weights,
-                                             torch::Tensor inv_freq, double dropout_p) {
-  const long dim = weights[0].size(0);
-  TORCH_CHECK(x_query.dim() == 3 && x_kv.dim() == 3 && x_query.size(0) == x_kv.size(0) &&
-                  x_query.size(2) == dim && x_kv.size(2) == dim,
-              "expected [batch, queries, ", dim, "] and [batch, keys, ", dim, "]");
-  const long batch = x_query.size(0), queries = x_query.size(1), keys = x_kv.size(1);
+inline torch::Tensor small_attention(torch::Tensor x_query, torch::Tensor x_kv,
+                                     std::vector<torch::Tensor> weights, torch::Tensor inv_freq,
+                                     double dropout_p) {
+  const long batch = x_query.size(0), queries = x_query.size(1), keys = x_kv.size(1), dim = x_kv.size(2);
   const long longest = batch * std::max(queries, keys);
-  if (x_query.scalar_type() != torch::kFloat || inv_freq.numel() != HEAD_DIM / 2 || dim > 1024 ||
-      longest > MAX_SMALL_ROWS)
-    return std::nullopt;
-
   x_query = dense(x_query, x_query), x_kv = dense(x_kv, x_query);
   inv_freq = dense(inv_freq, x_query);
   for (auto& weight : weights) weight = dense(weight, x_query);
@@ -299,9 +290,9 @@ template <class T> void rotate(const torch::Tensor& x, const torch::Tensor& inv_
   C10_CUDA_KERNEL_LAUNCH_CHECK();
 }
 
-// Rotated queries, rotated keys and values, each [batch, tokens, heads, head_dim].
-std::vector<torch::Tensor> rotated_heads(torch::Tensor x_query, torch::Tensor x_kv,
-                                         std::vector<torch::Tensor> weights, torch::Tensor inv_freq) {
+inline torch::Tensor large_attention(const torch::Tensor& x_query, const torch::Tensor& x_kv,
+                                     const std::vector<torch::Tensor>& weights,
+                                     const torch::Tensor& inv_freq, double dropout_p) {
   const long head_dim = 2 * inv_freq.numel();
   TORCH_CHECK(head_dim % 16 == 0 && head_dim <= 256,
               "the head size must be a multiple of 16 up to 256, and is ", head_dim);
@@ -320,5 +311,17 @@ std::vector<torch::Tensor> rotated_heads(torch::Tensor x_query, torch::Tensor x_
       (q.scalar_type() == torch::kFloat ? rotate<float> : rotate<__nv_bfloat16>)(each, dense(inv_freq, q));
   }
   const auto heads = [&](const torch::Tensor& each) { return each.unflatten(2, {-1, head_dim}); };
-  return {heads(q), heads(k), heads(v)};
+  return apply_weight(attend_to_heads(heads(q), heads(k), heads(v), false, dropout_p).flatten(2), weights[3]);
+}
+
+torch::Tensor cross_attention(torch::Tensor x_query, torch::Tensor x_kv, std::vector<torch::Tensor> weights,
+                              torch::Tensor inv_freq, double dropout_p) {
+  const long dim = weights[0].size(0);
+  TORCH_CHECK(x_query.dim() == 3 && x_kv.dim() == 3 && x_query.size(0) == x_kv.size(0) &&
+                  x_query.size(2) == dim && x_kv.size(2) == dim,
+              "expected [batch, queries, ", dim, "] and [batch, keys, ", dim, "]");
+  if (x_query.scalar_type() == torch::kFloat && inv_freq.numel() == HEAD_DIM / 2 && dim <= 1024 &&
+      x_query.size(0) * std::max(x_query.size(1), x_kv.size(1)) <= MAX_SMALL_ROWS)
+    return small_attention(x_query, x_kv, weights, inv_freq, dropout_p);
+  return large_attention(x_query, x_kv, weights, inv_freq, dropout_p);
 }

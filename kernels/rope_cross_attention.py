@@ -7,17 +7,13 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.cpp_extension import load_inline
 
 extension = load_inline(
     name="rope_cross_attention",
     cpp_sources="""
     using torch::Tensor;
-    std::optional<Tensor> small_attention(Tensor, Tensor, std::vector<Tensor>, Tensor, double);
-    Tensor apply_weight(Tensor, Tensor);
-    std::vector<Tensor> rotated_heads(Tensor, Tensor, std::vector<Tensor>, Tensor);
-    std::optional<Tensor> split_attention(Tensor, Tensor, Tensor, bool);
+    Tensor cross_attention(Tensor, Tensor, std::vector<Tensor>, Tensor, double);
     """,
     cuda_sources=[
         Path(__file__).with_name("common.cuh").read_text(),
@@ -25,16 +21,16 @@ extension = load_inline(
         Path(__file__).with_name("tile_products.cuh").read_text(),
         Path(__file__).with_name("linear.cuh").read_text(),
         Path(__file__).with_name("split_attention.cuh").read_text(),
+        Path(__file__).with_name("attention.cuh").read_text(),
         Path(__file__).with_name("rope_cross_attention.cu").read_text(),
     ],
-    functions=["small_attention", "rotated_heads", "split_attention", "apply_weight"],
+    functions=["cross_attention"],
     # Any GPU but Hopper gets the kernels from PTX.
     extra_cuda_cflags=[
         "-gencode=arch=compute_90a,code=sm_90a",
         "-gencode=arch=compute_80,code=compute_80",
     ],
 )
-FASTEST_FIRST = [SDPBackend.CUDNN_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
 
 
 class ModelNew(nn.Module):
@@ -51,14 +47,4 @@ class ModelNew(nn.Module):
     def forward(self, x_query: Tensor, x_kv: Tensor) -> Tensor:
         weights = [each.weight for each in self.children()]
         dropout_p = self.dropout_p if self.training else 0.0
-        out = extension.small_attention(x_query, x_kv, weights, self.inv_freq, dropout_p)
-        if out is not None:
-            return out
-        heads = extension.rotated_heads(x_query, x_kv, weights, self.inv_freq)
-        mixed = None if dropout_p else extension.split_attention(*heads, False)
-        if mixed is None:
-            q, k, v = (each.transpose(1, 2) for each in heads)
-            with sdpa_kernel(FASTEST_FIRST, set_priority=True):
-                mixed = nn.functional.scaled_dot_product_attention(q, k, v, dropout_p=dropout_p)
-            mixed = mixed.transpose(1, 2)
-        return extension.apply_weight(mixed.flatten(2), weights[3])
+        return extension.cross_attention(x_query, x_kv, weights, self.inv_freq, dropout_p)

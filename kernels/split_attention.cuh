@@ -204,7 +204,7 @@ template <int BOXES> torch::Tensor attend_split(const std::array<torch::Tensor, 
     memory[i] = torch::empty({floats + count}, qkv[i].options());
     split[i] = {data<char>(memory[i]), data<float>(memory[i]) + floats, tokens, tiles};
     split_heads<BOXES><<<dim3(heads, tiles, batch), BOX * 8 * BOXES, 0, stream()>>>(
-        data<float>(qkv[i]), row_stride(qkv[i].flatten(2)), head_dim, split[i]);
+        data<float>(qkv[i]), qkv[i].is_contiguous() ? heads * head_dim : qkv[i].stride(1), head_dim, split[i]);
   }
   auto out = torch::empty(qkv[0].sizes(), qkv[0].options());
   const int bytes = 2 * ATTENTION_STAGES * (TILE_BYTES<BOXES> + 8);
@@ -214,14 +214,4 @@ template <int BOXES> torch::Tensor attend_split(const std::array<torch::Tensor, 
       split[0], split[1], split[2], data<float>(out), head_dim, causal);
   C10_CUDA_KERNEL_LAUNCH_CHECK();
   return out;
-}
-
-// All are [batch, tokens, heads, head_dim], and keys and values are ours, with evenly spaced tokens.
-// Nothing where the precision, the GPU or the sizes are not for this kernel.
-std::optional<torch::Tensor> split_attention(torch::Tensor q, torch::Tensor k, torch::Tensor v, bool causal) {
-  const long head_dim = q.size(3), most_blocks = 65535;
-  if (q.scalar_type() != torch::kFloat || !on_hopper() || head_dim % 8 || head_dim > 2 * BOX ||
-      q.size(0) > most_blocks || std::max(q.size(1), k.size(1)) > most_blocks * BOX)
-    return std::nullopt;
-  return (head_dim > BOX ? attend_split<2> : attend_split<1>)({dense(q, k), k, v}, causal);
 }

@@ -21,7 +21,7 @@ KERNELS = Path(__file__).parent.parent.parent / "kernels"
 AWKWARD_SIZES = {
     "selective_scan": ["seq_len = 3", "seq_len, d_model, d_state = 200, 264, 5"],
     "rope_cross_attention": ["query_len, kv_len = 9, 300", "kv_len = 17", "num_heads = 4"],
-    "mla_attention": ["seq_len = 70", "rank = 64"],
+    "mla_attention": ["seq_len = 70", "rank = 64", "seq_len, rank = 1, 64"],
     "mla_expansion": ["model_dim, seq_len = 40, 5", "rank = 64"],
 }
 # Enough rows for the tiled products, and edges that cut tiles, boxes and heads.

@@ -25,7 +25,8 @@ from kettle.record.verdict import Profile, Status, Times, Verdict
 _SANITIZER_S = 30
 _RAN = (Status.CORRECT, Status.INCORRECT, Status.RUNTIME_ERROR, Status.INVALID)
 _BEATS_THE_ROOF = (
-    "the call beats the peaks for the reference's work, so it does less or hits caches"
+    "the call beats the peaks for the reference's work, so it does less, hits caches or has "
+    "faster arithmetic, such as tensor cores for fp32"
 )
 
 

@@ -17,7 +17,7 @@ from kettle.record.profile import (
 from kettle.record.units import format_bytes, format_pct, format_ratio, format_us
 from kettle.record.verdict import Launch, Profile
 
-_MAX_NAME, _MAX_REASON = 44, 420
+_MAX_NAME, _MAX_REASON, _MAX_IN_TURN = 44, 420, 4
 # From the fullest reply to the shortest: rows of launches, and kernels with their counters.
 _DETAIL = ((6, 2), (4, 2), (5, 1), (3, 1), (1, 1))
 _APPLIED = re.compile(r"\w*Functor\w*|\w+Ops?\b|\w+(?<!gpu)(?=_kernel)")
@@ -111,6 +111,8 @@ def _launch_lines(profile: Profile, rows: int) -> Iterator[str]:
             line += f", {first.registers} registers"
         if first.own and first.shared_bytes:
             line += f", {format_bytes(first.shared_bytes)} shared"
+        if first.own and 1 < len(group) <= _MAX_IN_TURN:
+            line += f"; in turn {', '.join(format_us(each.duration_us) for each in group)}"
         yield line
     if len(groups) > rows:
         yield f"  and {len(groups) - rows} shorter"
