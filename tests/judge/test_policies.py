@@ -37,6 +37,17 @@ def test_without_float64_the_noise_is_found_by_nudging(check):
     assert check(source, candidate("x.var(-1, unbiased=True)")).status == "incorrect"
 
 
+def test_without_memory_for_a_second_look_nothing_is_called_wrong(check):
+    only_as_drawn = "if x.dtype != torch.float32 or (x != x.round()).sum() != 1: raise MemoryError"
+    drawn = "(torch.randn(256, 33) * 4).round().put_(torch.tensor(0), torch.tensor(0.5))"
+    source = problem(f"{only_as_drawn}\n{CANCELLING}", drawn)
+    verdict = check(source, candidate("x.var(-1, unbiased=False)"))
+    assert verdict.status == "not_judged", verdict.message
+    verdict = check(source, candidate(CANCELLING))
+    assert verdict.status == "correct", verdict.message
+    assert "1,000 times smaller is left out, for lack of memory" in " ".join(verdict.warnings)
+
+
 def test_nan_and_infinity_must_match_in_place(check):
     source = problem("x.log()")
     assert check(source).status == "correct"

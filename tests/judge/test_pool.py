@@ -81,15 +81,28 @@ def test_a_stopped_verdict_leaves_no_runner_and_the_next_is_right():
     assert set(psutil.Process().children(recursive=True)) <= before
 
 
-@pytest.mark.gpu
-def test_a_neighbours_memory_is_not_held_against_a_candidate():
+SHARE = "torch.empty(int(torch.cuda.mem_get_info()[1] * 0.55), dtype=torch.uint8, device='cuda')"
+
+
+def check_beside_a_hoarder(posed, code):
     """The pool needs the whole GPU for this, so it must not run beside other tests."""
-    share = (
-        "torch.empty(int(torch.cuda.mem_get_info()[1] * 0.55), dtype=torch.uint8, device='cuda')"
-    )
-    hoarder = ProblemSource(name="hoarder", text=f"{source('x.cos()').text}held = {share}\n")
+    hoarder = ProblemSource(name="hoarder", text=f"{source('x.cos()').text}held = {SHARE}\n")
     with JudgePool(2, visible_gpus()[:1]) as pool:
         with pool.lend(hoarder, OPTIONS) as judge:
             judge.task()
-        verdict = check(pool, source("x.sin()"), candidate("x.sin()", top=f"workspace = {share}"))
+        return check(pool, posed, code)
+
+
+@pytest.mark.gpu
+def test_a_neighbours_memory_is_not_held_against_a_candidate():
+    needy = candidate("x.sin()", top=f"workspace = {SHARE}")
+    verdict = check_beside_a_hoarder(source("x.sin()"), needy)
     assert verdict.status == "correct", verdict.message
+
+
+@pytest.mark.gpu
+def test_a_neighbours_memory_spares_no_candidate_a_trial():
+    posed = source(f"if len(x) > 40: {SHARE}\nx.sin()", "torch.randn(popcorn_pri.jitter_int(40))")
+    verdict = check_beside_a_hoarder(posed, candidate("x.cos() if len(x) > 40 else x.sin()"))
+    assert verdict.status == "incorrect", verdict.warnings
+    assert verdict.correctness.failure.trial == "the largest sizes"

@@ -170,23 +170,26 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
         return referee.end(wait) if referee else None
 
     def _ask(self, kind: type[R], command: str, **arguments: object) -> R:
-        """What may have failed for the memory that other judges hold is done again, alone."""
+        """What may have suffered for the memory that other judges hold is done again, alone."""
         outcome: R | Refusal
         try:
-            outcome = self._ask_once(kind, command, **arguments)
+            outcome, suspect = self._ask_once(kind, command, **arguments)
         except Refusal as refusal:
-            outcome = refusal
-        suspect = isinstance(outcome, Verdict | Refusal) and outcome.status in _MAY_BE_CROWDING
+            outcome, suspect = refusal, False
+        suspect |= isinstance(outcome, Verdict | Refusal) and outcome.status in _MAY_BE_CROWDING
         if suspect and self._make_room and self._may_use_gpu():
             with self._make_room() as was_shared:
                 if was_shared:
-                    return self._ask_once(kind, command, **arguments)
+                    return self._ask_once(kind, command, **arguments)[0]
         if isinstance(outcome, Refusal):
             raise outcome
         return outcome
 
-    def _ask_once(self, kind: type[R], command: str, **arguments: object) -> R:
-        """A referee that dies in a risky step is replaced by one that leaves the step out."""
+    def _ask_once(self, kind: type[R], command: str, **arguments: object) -> tuple[R, bool]:
+        """The result, and whether it lacked memory.
+
+        A referee that dies in a risky step is replaced by one that leaves the step out.
+        """
         risk = None
         try:
             referee = self._running_referee()
@@ -210,7 +213,7 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
             self._end_referee()
         if reply.status:
             raise Refusal(reply.status, reply.message)
-        return kind.model_validate(reply.result)
+        return kind.model_validate(reply.result), reply.lacked_memory
 
 
 def _for_referee(options: JudgeOptions) -> JudgeOptions:

@@ -127,3 +127,5 @@ class RefereeReply(Record):
     message: str = ""
     spent: bool = False
     """The referee is not fit for another request."""
+    lacked_memory: bool = False
+    """The candidate passed, but trials were left out that more memory would allow."""

@@ -10,7 +10,7 @@ from kettle.judge.referee.findings import Findings
 from kettle.judge.referee.grading import Grade
 from kettle.judge.referee.reference import Case
 from kettle.judge.referee.side import Side, Slot
-from kettle.judge.referee.trials import centre_trial, plan, redraw_trial
+from kettle.judge.referee.trials import Trial, centre_trial, plan, redraw_trial
 from kettle.problems.loading import tensors_in
 from kettle.record.errors import Refusal
 from kettle.record.verdict import FailedTrial, Mismatch, Status
@@ -31,14 +31,15 @@ class Trials:
 
     def run(self, new_side: Callable[[], Side]) -> None:
         """Raises the first failure. `new_side` loads the candidate into another process."""
+        self._exam.too_large.clear()
         with self._trial(self.first):
             grade, instance = self._with_any_weights(self._side, self.first, "usual")
             self._accept(self.first, grade, _missing_weights(instance))
         for trial in plan(self._seed, self._exam.sizes_vary):
             if case := self._exam.case(trial):
                 self._audited(case)
-            elif not trial.is_stress:
-                self._findings.warn(f"The reference fails at {trial.name}: that trial is left out.")
+            else:
+                self._leave_out(trial)
         if self._exam.has_weights:
             self._redrawn(new_side)
         if not self._exam.reference.is_stateful:
@@ -81,6 +82,12 @@ class Trials:
                     outcome = f"not right: {refusal}"
                 self._findings.other_sizes = f"With {name} = {other} it is {outcome}"
                 return
+
+    def _leave_out(self, trial: Trial) -> None:
+        if trial in self._exam.too_large:
+            self._findings.warn(f"The trial with {trial.name} is left out, for lack of memory.")
+        elif not trial.is_stress:
+            self._findings.warn(f"The reference fails at {trial.name}: that trial is left out.")
 
     def _centre(self, number: int) -> Case:
         case = self._exam.case(centre_trial(self._seed, number))
@@ -127,8 +134,9 @@ class Trials:
                 self._side.runner.tell("use", name="usual")
 
     def _redrawn(self, new_side: Callable[[], Side]) -> None:
-        case = self._exam.case(redraw_trial(self._seed))
+        case = self._exam.case(trial := redraw_trial(self._seed))
         if case is None:
+            self._leave_out(trial)
             return
         with self._trial(case):
             chosen = self._side.strategy

@@ -17,6 +17,7 @@ from kettle.problems.loading import Problem, tensors_in
 from kettle.problems.source import ProblemSource
 from kettle.record.device import Device
 from kettle.record.errors import Refusal
+from kettle.record.verdict import Status
 from kettle.targets.base import Target
 
 T = TypeVar("T")
@@ -47,6 +48,8 @@ class Exam:
         self._announce = announce
         self._fatal = fatal
         self._kept: dict[Trial, Case | None] = {}
+        self.too_large: set[Trial] = set()
+        """The trials for which the reference lacked memory, when it was last asked."""
 
     @functools.cached_property
     def specimen(self) -> Case:
@@ -91,10 +94,19 @@ class Exam:
             return self._kept[trial]
         if trial.is_centre and not trial.is_stress:
             return self.reference.case(trial)
-        case = self.attempt(trial.name, lambda: self.reference.case(trial))
+        self.too_large.discard(trial)
+        case = self.attempt(trial.name, lambda: self._case_if_it_fits(trial))
         if case and trial.is_stress and _not_finite_share(case) > _not_finite_share(self.specimen):
             return None
         return case
+
+    def _case_if_it_fits(self, trial: Trial) -> Case:
+        try:
+            return self.reference.case(trial)
+        except Refusal as refusal:
+            if refusal.status is Status.NOT_JUDGED:
+                self.too_large.add(trial)
+            raise
 
     def prepare(self, seed: int) -> Iterator[None]:
         """Work out a seed's cases one at a time, and keep those that fit."""
@@ -103,7 +115,9 @@ class Exam:
         room = self.device.memory_bytes // 16 // max(2 * self.specimen.size_bytes, 1)
         for trial in self._trials(seed):
             if len(self._kept) < room:
-                self._kept[trial] = self.case(trial)
+                case = self.case(trial)
+                if trial not in self.too_large:
+                    self._kept[trial] = case
                 yield
 
     def keep_only(self, seed: int | None) -> None:

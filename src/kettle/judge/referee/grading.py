@@ -19,7 +19,7 @@ from kettle.judge.referee.trials import SMALL_FACTOR, Values, holds_measurements
 from kettle.judge.step import Leaves
 from kettle.problems.loading import tensors_in
 from kettle.record.errors import Refusal
-from kettle.record.verdict import Mismatch
+from kettle.record.verdict import Mismatch, Status
 
 _OWN_ERROR_MULTIPLE = 4
 _JUMP_MULTIPLE = 3
@@ -161,7 +161,10 @@ class _SecondLook:
             nudge = functools.partial(_nudge, step=step, seed=attempt // 2, sign=(-1) ** attempt)
             try:
                 yield self._reference.answer(self._case, nudge)
-            except Refusal:
+            except Refusal as refusal:
+                # Without the memory for a second look, an honest result would be called wrong.
+                if refusal.status is Status.NOT_JUDGED:
+                    raise
                 return
 
 

@@ -187,7 +187,8 @@ class Referee:
     def _answer(self, command: str, arguments: dict[str, object]) -> RefereeReply:
         try:
             result: BaseModel = getattr(self, command)(**arguments)
-            reply = RefereeReply(result=result)
+            passed = isinstance(result, Verdict) and result.status is Status.CORRECT
+            reply = RefereeReply(result=result, lacked_memory=passed and bool(self._exam.too_large))
         except Refusal as refusal:
             reply = RefereeReply(status=refusal.status, message=str(refusal))
         except Exception as error:
