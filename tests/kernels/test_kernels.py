@@ -108,6 +108,13 @@ def test_its_tiles_are_clean_under_the_sanitizer(pool, name, precision):
     assert result.passed and "The trials say correct" in result.text, result.text
 
 
+@pytest.mark.gpu
+def test_a_read_of_what_the_copy_engine_stored_does_not_fail_the_sanitizer(pool):
+    name = "rope_cross_attention"
+    result = call(bench(pool, name, TILED_SIZES[name][1], "bf16"), "sanitize_kernel", name)
+    assert result.passed and "misses what multiply_tiles stores" in result.text, result.text
+
+
 # With these weights and keys, the output of each head is its attention weights after dropout.
 DROPOUT = """
 import sys, torch

@@ -1,5 +1,7 @@
 """The sanitizer's and cuobjdump's output, and the process that runs under such tools."""
 
+import shutil
+import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +15,7 @@ from kettle.profile import counters, solo
 from kettle.profile.bounds import Unavailable
 from kettle.profile.machine_code import read_dump
 from kettle.profile.places import line_of
-from kettle.profile.sanitizer import Checked, own_kernels, read_faults
+from kettle.profile.sanitizer import Checked, Fault, copy_engine_writers, own_kernels, read_faults
 from kettle.record.profile import function_name
 from kettle.sandbox.command import Finished
 from kettle.tools.inspection_replies import describe_checks, describe_machine_code
@@ -72,6 +74,30 @@ def test_kernels_are_named_and_their_lines_found_in_the_candidate():
     # Three implicit headers come before the source, and two lines of Python.
     assert line_of(job, "race_kernel(float *)", "/build/cuda.cu", 3 + 16) == 2 + 16
     assert line_of(job, "race_kernel(float *)", "cuda_fp16.hpp", 19) is None
+
+
+BULK_COPIES = """
+__global__ void stores(float* to) {
+  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 16;" ::"l"(to), "r"(0));
+}
+__global__ void loads(float* from) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
+               "[%1], [%0], 16, [%2];" ::"l"(from), "r"(0), "r"(16));
+}
+"""
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_unset_reads_are_doubtful_beside_stores_of_the_copy_engine(tmp_path):
+    (tmp_path / "bulk.cu").write_text(BULK_COPIES)
+    subprocess.run(["nvcc", "-arch=sm_90", "-cubin", "bulk.cu"], cwd=tmp_path, check=True)
+    writers = copy_engine_writers([tmp_path / "bulk.cubin"])
+    assert writers == ["stores"]
+    faults = [Fault("reads", None, "Uninitialized __global__ memory read")]
+    assert not Checked("initcheck", faults, ["usual"], None).is_clean
+    doubtful = Checked("initcheck", faults, ["usual"], None, unseen_writers=writers)
+    text = describe_checks([doubtful], Candidate(code=""))
+    assert doubtful.is_clean and "cannot tell" in text and "Uninitialized" in text
 
 
 def test_machine_code_is_summed_up():

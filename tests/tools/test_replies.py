@@ -4,12 +4,19 @@ import pytest
 
 from kettle.judge.candidate import Candidate
 from kettle.record.verdict import Diagnostic, Status, Verdict
-from kettle.tools.profile_reply import short_name
+from kettle.tools.profile_reply import describe_profile, short_name
 from kettle.tools.replies import describe_device, describe_verdict
 from kettle.tools.static_check import advise
-from tests.profile.recordings import H200, full_verdict
+from tests.profile.recordings import H200, full_verdict, profile_of
 
 KERNEL = "e = load_inline('e', '', functions=['f'])\n"
+
+
+def test_a_few_launches_of_one_kernel_each_have_their_time():
+    profile = profile_of("copy_kernel")
+    twice = [profile.launches[0].model_copy(update={"duration_us": us}) for us in (30, 200)]
+    lines = describe_profile(profile.model_copy(update={"launches": twice}), None, 10_000)
+    assert any(" ×2 " in line and line.endswith("in turn 30.0 µs, 200.0 µs") for line in lines)
 
 
 def test_the_fullest_profile_fits_its_budget():

@@ -5,13 +5,15 @@ import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from kettle.judge import device_lock
 from kettle.judge.solo_job import SoloJob
 from kettle.profile import solo
+from kettle.profile.bounds import Unavailable
+from kettle.profile.machine_code import disassemble
 from kettle.profile.ncu_pages import Locate
 from kettle.profile.places import line_of
 from kettle.record.device import Device
@@ -26,6 +28,7 @@ _OPTIONS = {
     "initcheck": ("--check-api-memory-access", "no"),
 }
 _PREFIX = "========="
+_COPY_ENGINE_STORE = r"UTMA(STG|REDG)|UBLK(CP|RED)\.G"
 _LOST_IN_A_KERNEL = "failed to handle a hardware exception"
 _PLACE = re.compile(r"at (?P<kernel>.+?)(?:\+0x\w+)? in (?P<file>\S+):(?P<line>\d+)")
 _KERNEL = re.compile(r"\bat (?P<kernel>.+?)\+0x\w+")
@@ -55,11 +58,14 @@ class Checked:
     stopped: str | None
     """Why the others did not."""
     timed_out: bool = False
+    unseen_writers: Sequence[str] = ()
+    """Kernels whose stores the tool misses, so that its faults may be none."""
 
     @property
     def is_clean(self) -> bool:
         """Running out of time after some sizes is no fault. A crash is one."""
-        return not self.faults and bool(self.sizes) and (self.timed_out or not self.stopped)
+        faultless = not self.faults or bool(self.unseen_writers)
+        return faultless and bool(self.sizes) and (self.timed_out or not self.stopped)
 
 
 def sanitize(job: SoloJob, device: Device, timeout_s: float) -> list[Checked]:
@@ -94,7 +100,21 @@ def _check(
         if fault.line or fault.kernel in kernels or not (kernels and fault.kernel)
     ]
     stopped = None if len(sizes) >= len(job.picks) else solo.cause_of(done)
-    return Checked(tool, faults, sizes, stopped, done.timed_out)
+    checked = Checked(tool, faults, sizes, stopped, done.timed_out)
+    if tool == "initcheck" and faults:
+        results = [each.result for each in job.staging.extensions if each.spec.cuda_sources]
+        libraries = [Path(result.library) for result in results if result.library]
+        return replace(checked, unseen_writers=copy_engine_writers(libraries))
+    return checked
+
+
+def copy_engine_writers(libraries: Sequence[Path]) -> list[str]:
+    """initcheck does not see what Hopper's copy engine stores."""
+    try:
+        kernels = disassemble(libraries, with_ptx=False)
+    except Unavailable:
+        return []
+    return sorted({function_name(each.name) for each in kernels if each.count(_COPY_ENGINE_STORE)})
 
 
 def _run(job: SoloJob, command: Sequence[str], timeout_s: float) -> Finished:

@@ -59,7 +59,12 @@ def describe_checks(checks: Sequence[Checked], candidate: Candidate) -> str:
     lines = []
     for check in sorted(checks, key=lambda check: not check.faults):
         clean = f"no errors at the {', '.join(check.sizes)} sizes" if check.sizes else "no result"
-        if check.faults:
+        if check.unseen_writers:
+            lines.append(
+                f"{check.tool}: cannot tell, as it misses what {', '.join(check.unseen_writers)} "
+                "stores through the copy engine. A read below is an error only if nothing wrote it."
+            )
+        elif check.faults:
             lines.append(
                 f"{check.tool}: errors in {len(check.faults)} place{'s' * (len(check.faults) > 1)}."
             )
