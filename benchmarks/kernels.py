@@ -122,7 +122,7 @@ def line(row: Row, verdicts: dict[str, Verdict | None], device: Device) -> str:
         ratio = f"{best_us / our_us:.2f}"
     cells = [row.problem, row.precision, cell(verdicts["ours"]), cell(verdicts["agent"])]
     cells += [times_cell(ours.reference) if ours else "–", cell(verdicts["pytorch"]), ratio]
-    return f"| {' | '.join(cells)} | {row.floor_us(device):,.1f} |"
+    return f"| {' | '.join(cells)} | {row.floor_us(device):.3g} |"
 
 
 def main() -> None:

@@ -118,7 +118,8 @@ __device__ __forceinline__ void fill_box(unsigned box, const unsigned* pairs) {
 
 // Groups of eight rows follow each other, and so do boxes of 64 rows.
 __device__ __forceinline__ uint64_t operand_at(unsigned start) {
-  return 1ull << 62 | uint64_t(8 * ROW_BYTES / 16) << 32 | (BOX_BYTES / 16) << 16 | (start & 0x3ffff) / 16;
+  return 1ull << 62 | uint64_t(8 * ROW_BYTES / 16) << 32 | (BOX_BYTES / 16) << 16 |
+         (start & 0x3ffff) / 16;
 }
 
 // How far an operand's descriptor moves for the next 16 of the inner size.
@@ -140,14 +141,16 @@ template <bool ROWS_ARE_INNER> constexpr int NEXT_INNER = ROWS_ARE_INNER ? ROW_B
 // Starts a product of 64 × 16 by 16 × 256. Lane (g, t) of a warp gets column 8j + 2t and the next:
 // in sums 4j and 4j + 1 for its row g, and in 4j + 2 and 4j + 3 for its row g + 8.
 template <bool RIGHT_ROWS_ARE_INNER, bool FP16>
-__device__ __forceinline__ void start_product(float (&sums)[128], uint64_t left, uint64_t right, bool add) {
+__device__ __forceinline__ void start_product(float (&sums)[128], uint64_t left, uint64_t right,
+                                              bool add) {
   if constexpr (FP16) WIDE_PRODUCT("f16.f16");
   else WIDE_PRODUCT("bf16.bf16");
 }
 
 // The same for 64 columns in fp16, with the left side in registers, as pairs in the sums' order.
 template <bool RIGHT_ROWS_ARE_INNER>
-__device__ __forceinline__ void start_product(float (&sums)[32], const unsigned* left, uint64_t right, bool add) {
+__device__ __forceinline__ void start_product(float (&sums)[32], const unsigned* left,
+                                              uint64_t right, bool add) {
   asm volatile("{ .reg .pred add; setp.ne.b32 add, %37, 0; "
                "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" TEN() TEN(1) TEN(2)
                "%30, %31}, {%32, %33, %34, %35}, %36, add, 1, 1, %38; }"
@@ -156,7 +159,10 @@ __device__ __forceinline__ void start_product(float (&sums)[32], const unsigned*
                  "n"(int(RIGHT_ROWS_ARE_INNER)));
 }
 
-__device__ __forceinline__ void open_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ __forceinline__ void open_products() {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
 __device__ __forceinline__ void close_products() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }

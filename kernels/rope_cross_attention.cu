@@ -285,8 +285,8 @@ __global__ void rotate_positions(T* __restrict__ x, const T* __restrict__ inv_fr
 }
 
 template <class T> void rotate(const torch::Tensor& x, const torch::Tensor& inv_freq) {
-  rotate_positions<T><<<x.size(1), 256, 0, stream()>>>(data<T>(x), data<T>(inv_freq), x.size(0), x.size(2),
-                                                       inv_freq.numel());
+  rotate_positions<T><<<x.size(1), 256, 0, stream()>>>(data<T>(x), data<T>(inv_freq), x.size(0),
+                                                       x.size(2), inv_freq.numel());
   C10_CUDA_KERNEL_LAUNCH_CHECK();
 }
 
@@ -307,15 +307,17 @@ inline torch::Tensor large_attention(const torch::Tensor& x_query, const torch::
   } else {
     q = apply_weight(x_query, weights[0]);
     k = apply_weight(x_kv, weights[1]), v = apply_weight(x_kv, weights[2]);
-    for (const auto& each : {q, k})
-      (q.scalar_type() == torch::kFloat ? rotate<float> : rotate<__nv_bfloat16>)(each, dense(inv_freq, q));
+    const auto turn = q.scalar_type() == torch::kFloat ? rotate<float> : rotate<__nv_bfloat16>;
+    for (const auto& each : {q, k}) turn(each, dense(inv_freq, q));
   }
   const auto heads = [&](const torch::Tensor& each) { return each.unflatten(2, {-1, head_dim}); };
-  return apply_weight(attend_to_heads(heads(q), heads(k), heads(v), false, dropout_p).flatten(2), weights[3]);
+  return apply_weight(attend_to_heads(heads(q), heads(k), heads(v), false, dropout_p).flatten(2),
+                      weights[3]);
 }
 
-torch::Tensor cross_attention(torch::Tensor x_query, torch::Tensor x_kv, std::vector<torch::Tensor> weights,
-                              torch::Tensor inv_freq, double dropout_p) {
+torch::Tensor cross_attention(torch::Tensor x_query, torch::Tensor x_kv,
+                              std::vector<torch::Tensor> weights, torch::Tensor inv_freq,
+                              double dropout_p) {
   const long dim = weights[0].size(0);
   TORCH_CHECK(x_query.dim() == 3 && x_kv.dim() == 3 && x_query.size(0) == x_kv.size(0) &&
                   x_query.size(2) == dim && x_kv.size(2) == dim,

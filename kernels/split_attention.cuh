@@ -22,9 +22,10 @@ __device__ __forceinline__ int swizzled(int row, int eight) {
 
 template <int BOXES>
 __global__ void __launch_bounds__(BOX * 8 * BOXES)
-split_heads(const float* __restrict__ from, long row_stride, int head_dim, SplitTiles to) {
+    split_heads(const float* __restrict__ from, long row_stride, int head_dim, SplitTiles to) {
   __shared__ float peaks[16 * BOXES];
-  const int row = threadIdx.x / (8 * BOXES), eight = threadIdx.x % (8 * BOXES), token = blockIdx.y * BOX + row;
+  const int row = threadIdx.x / (8 * BOXES), eight = threadIdx.x % (8 * BOXES),
+            token = blockIdx.y * BOX + row;
   from += (long(blockIdx.z) * to.tokens + token) * row_stride + blockIdx.x * head_dim;
   const auto values = load_if<8>(token < to.tokens && eight * 8 < head_dim, from + eight * 8);
   const float peak = lanes_max<32>(peak_of(values));
@@ -47,16 +48,17 @@ template <int PAIRS> struct SplitPairs {
 
 // The large term is last, as tensor cores round sums down.
 template <bool RIGHT_ROWS_ARE_INNER, int PAIRS>
-__device__ __forceinline__ void start_terms(float (&sums)[32], const SplitPairs<PAIRS>& left, unsigned high,
-                                            unsigned low) {
+__device__ __forceinline__ void start_terms(float (&sums)[32], const SplitPairs<PAIRS>& left,
+                                            unsigned high, unsigned low) {
 #pragma unroll
   for (int term = 0; term < 3; ++term)
 #pragma unroll
     for (int i = 0; i < PAIRS / 4; ++i)
-      start_product<RIGHT_ROWS_ARE_INNER>(
-          sums, (term ? left.high : left.low) + 4 * i,
-          operand_at(term == 1 ? low : high) + i / 4 * BOX_BYTES / 16 + i % 4 * NEXT_INNER<RIGHT_ROWS_ARE_INNER>,
-          term || i);
+      start_product<RIGHT_ROWS_ARE_INNER>(sums, (term ? left.high : left.low) + 4 * i,
+                                          operand_at(term == 1 ? low : high) +
+                                              i / 4 * BOX_BYTES / 16 +
+                                              i % 4 * NEXT_INNER<RIGHT_ROWS_ARE_INNER>,
+                                          term || i);
 }
 
 __device__ __forceinline__ unsigned fp16_pair(float first, float second) {
@@ -71,10 +73,12 @@ struct RunningRow {
 
   // Weights count from the tile's own peak, which keeps them in fp16's range. What the earlier
   // tiles and this one are then worth is left in `kept` and `added`.
-  __device__ __forceinline__ void weigh(const float (&scores)[32], int half, float scale, SplitPairs<16>& weights) {
+  __device__ __forceinline__ void weigh(const float (&scores)[32], int half, float scale,
+                                        SplitPairs<16>& weights) {
     float top = -INFINITY, sum = 0;
 #pragma unroll
-    for (int pair = half; pair < 16; pair += 2) top = fmaxf(top, fmaxf(scores[2 * pair], scores[2 * pair + 1]));
+    for (int pair = half; pair < 16; pair += 2)
+      top = fmaxf(top, fmaxf(scores[2 * pair], scores[2 * pair + 1]));
     top = lanes_max<4>(top);
 #pragma unroll
     for (int pair = half; pair < 16; pair += 2) {
@@ -98,7 +102,8 @@ struct RunningRow {
 // values for all of them, one tile ahead.
 template <int BOXES>
 __global__ void __launch_bounds__(TILES_PER_BLOCK * 128, 1)
-attend_in_tiles(SplitTiles q, SplitTiles k, SplitTiles v, float* __restrict__ out, int head_dim, bool causal) {
+    attend_in_tiles(SplitTiles q, SplitTiles k, SplitTiles v, float* __restrict__ out, int head_dim,
+                    bool causal) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   constexpr int BYTES = TILE_BYTES<BOXES>, LOW = BYTES / 2;
   extern __shared__ __align__(1024) char attention_memory[];
@@ -113,7 +118,8 @@ attend_in_tiles(SplitTiles q, SplitTiles k, SplitTiles v, float* __restrict__ ou
 
   // Causal blocks with the most keys start first. Past the last tile a warpgroup repeats that one.
   const long head = long(blockIdx.z) * gridDim.x + blockIdx.x;
-  const int first = (gridDim.y - 1 - blockIdx.y) * TILES_PER_BLOCK, own = min(first + warp / 4, q.tiles - 1);
+  const int first = (gridDim.y - 1 - blockIdx.y) * TILES_PER_BLOCK;
+  const int own = min(first + warp / 4, q.tiles - 1);
   const int steps = causal ? own + 1 : k.tiles;
   const int block_steps = causal ? min(first + TILES_PER_BLOCK, k.tiles) : k.tiles;
   const auto fetch = [&](int step) {
@@ -133,7 +139,8 @@ attend_in_tiles(SplitTiles q, SplitTiles k, SplitTiles v, float* __restrict__ ou
   SplitPairs<16 * BOXES> queries;
 #pragma unroll
   for (int pair = 0; pair < 16 * BOXES; ++pair) {
-    const char* at = q.halves + (head * q.tiles + own) * BYTES + swizzled(row + pair % 2 * 8, pair / 2) + lane % 4 * 4;
+    const char* at = q.halves + (head * q.tiles + own) * BYTES +
+                     swizzled(row + pair % 2 * 8, pair / 2) + lane % 4 * 4;
     queries.high[pair] = *reinterpret_cast<const unsigned*>(at);
     queries.low[pair] = *reinterpret_cast<const unsigned*>(at + LOW);
   }
@@ -143,7 +150,8 @@ attend_in_tiles(SplitTiles q, SplitTiles k, SplitTiles v, float* __restrict__ ou
   float mixed[BOXES][32] = {};
   for (int step = 0; step < steps; ++step) {
     const unsigned stage = step % ATTENTION_STAGES, keys = shared + 2 * stage * BYTES;
-    const float key_scale = k.scales[head * k.tiles + step], value_scale = v.scales[head * k.tiles + step];
+    const float key_scale = k.scales[head * k.tiles + step],
+                value_scale = v.scales[head * k.tiles + step];
     float sums[32];
     wait_for(full + 8 * stage, step / ATTENTION_STAGES & 1);
     open_products();
@@ -155,7 +163,8 @@ attend_in_tiles(SplitTiles q, SplitTiles k, SplitTiles v, float* __restrict__ ou
     if (step == steps - 1) {
 #pragma unroll
       for (int i = 0; i < 32; ++i)
-        if (i / 4 * 8 + lane % 4 * 2 + i % 2 > (causal ? row + i / 2 % 2 * 8 : k.tokens - 1 - step * BOX))
+        if (i / 4 * 8 + lane % 4 * 2 + i % 2 >
+            (causal ? row + i / 2 % 2 * 8 : k.tokens - 1 - step * BOX))
           sums[i] = -INFINITY;
     }
     SplitPairs<16> weights;
@@ -183,7 +192,8 @@ attend_in_tiles(SplitTiles q, SplitTiles k, SplitTiles v, float* __restrict__ ou
   for (int half = 0; half < 2; ++half) {
     const float share = 1 / lanes_sum<4>(rows[half].total);
     const int token = (first + warp / 4) * BOX + row + 8 * half;
-    float* to = out + ((long(blockIdx.z) * q.tokens + token) * gridDim.x + blockIdx.x) * head_dim + lane % 4 * 2;
+    float* to = out + ((long(blockIdx.z) * q.tokens + token) * gridDim.x + blockIdx.x) * head_dim +
+                lane % 4 * 2;
 #pragma unroll
     for (int eight = 0; eight < 8 * BOXES; ++eight) {
       const float* pair = mixed[eight / 8] + eight % 8 * 4 + 2 * half;
@@ -194,7 +204,8 @@ attend_in_tiles(SplitTiles q, SplitTiles k, SplitTiles v, float* __restrict__ ou
 #endif
 }
 
-template <int BOXES> torch::Tensor attend_split(const std::array<torch::Tensor, 3>& qkv, bool causal) {
+template <int BOXES>
+torch::Tensor attend_split(const std::array<torch::Tensor, 3>& qkv, bool causal) {
   const int batch = qkv[0].size(0), heads = qkv[0].size(2), head_dim = qkv[0].size(3);
   torch::Tensor memory[3];
   SplitTiles split[3];
@@ -204,11 +215,13 @@ template <int BOXES> torch::Tensor attend_split(const std::array<torch::Tensor, 
     memory[i] = torch::empty({floats + count}, qkv[i].options());
     split[i] = {data<char>(memory[i]), data<float>(memory[i]) + floats, tokens, tiles};
     split_heads<BOXES><<<dim3(heads, tiles, batch), BOX * 8 * BOXES, 0, stream()>>>(
-        data<float>(qkv[i]), qkv[i].is_contiguous() ? heads * head_dim : qkv[i].stride(1), head_dim, split[i]);
+        data<float>(qkv[i]), qkv[i].is_contiguous() ? heads * head_dim : qkv[i].stride(1), head_dim,
+        split[i]);
   }
   auto out = torch::empty(qkv[0].sizes(), qkv[0].options());
   const int bytes = 2 * ATTENTION_STAGES * (TILE_BYTES<BOXES> + 8);
-  C10_CUDA_CHECK(cudaFuncSetAttribute(attend_in_tiles<BOXES>, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
+  C10_CUDA_CHECK(cudaFuncSetAttribute(attend_in_tiles<BOXES>,
+                                      cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
   const dim3 blocks(heads, ceil_div(split[0].tiles, TILES_PER_BLOCK), batch);
   attend_in_tiles<BOXES><<<blocks, TILES_PER_BLOCK * 128, bytes, stream()>>>(
       split[0], split[1], split[2], data<float>(out), head_dim, causal);

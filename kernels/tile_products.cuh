@@ -2,10 +2,11 @@
 //
 // Blocks stay for the whole launch, in pairs that share each tile of a weight. In a block, one
 // thread fetches, and two warpgroups each multiply 64 rows by 256 columns. A finished bf16 tile
-// waits in registers and leaves during the next tile's first steps, so the tensor cores hardly rest.
+// waits in registers and leaves during the next tile's first steps, so tensor cores hardly rest.
 
 constexpr int TILE_ROWS = 128, TILE_BOXES = 4, TILE_COLUMNS = TILE_BOXES * BOX, STAGES = 4;
-constexpr int MULTIPLYING_WARPS = 8, WARP_ROWS = TILE_ROWS / MULTIPLYING_WARPS, MIN_TILED_ROWS = 1024;
+constexpr int MULTIPLYING_WARPS = 8, WARP_ROWS = TILE_ROWS / MULTIPLYING_WARPS,
+              MIN_TILED_ROWS = 1024;
 constexpr int X_BYTES = TILE_ROWS * ROW_BYTES, STAGE_BYTES = X_BYTES + TILE_BOXES * BOX_BYTES;
 constexpr int OUT_AT = STAGES * STAGE_BYTES, OUT_BYTES = WARP_ROWS * ROW_BYTES;
 constexpr int FULL_AT = OUT_AT + 2 * MULTIPLYING_WARPS * OUT_BYTES, EMPTY_AT = FULL_AT + 8 * STAGES;
@@ -37,13 +38,15 @@ struct Place {
 };
 
 __device__ __forceinline__ Place place_of(const TiledProducts& all, int tile) {
-  const auto* product = all.each + (tile >= all.each[1].first_tile) + (tile >= all.each[2].first_tile);
+  const auto* product =
+      all.each + (tile >= all.each[1].first_tile) + (tile >= all.each[2].first_tile);
   const unsigned own = tile - product->first_tile;
   return {product, int(own / all.column_tiles * 2 + blockIdx.x % 2) * TILE_ROWS,
           int(own % all.column_tiles) * TILE_COLUMNS};
 }
 
-template <Form FORM> __device__ __forceinline__ void fetch_tiles(const TiledProducts& all, unsigned shared) {
+template <Form FORM>
+__device__ __forceinline__ void fetch_tiles(const TiledProducts& all, unsigned shared) {
   unsigned turn = 0;
   for (int tile = blockIdx.x / 2; tile < all.tiles; tile += gridDim.x / 2) {
     const Place at = place_of(all, tile);
@@ -57,7 +60,8 @@ template <Form FORM> __device__ __forceinline__ void fetch_tiles(const TiledProd
       for (int i = 0; i < TILE_BOXES; i += 2) {
         const int box = i + blockIdx.x % 2, column = at.column + box * BOX;
         load_box_for_pair(to + X_BYTES + box * BOX_BYTES, at.product->weight,
-                          FORM == INNER_FIRST ? inner : column, FORM == INNER_FIRST ? column : inner, full);
+                          FORM == INNER_FIRST ? inner : column,
+                          FORM == INNER_FIRST ? column : inner, full);
       }
     }
   }
@@ -73,8 +77,8 @@ __device__ __forceinline__ float2 cosine_and_sine(float angle) {
 // Passes each of a thread's 64 pairs of neighbours from `take` to `give`. To RoPE each box is a
 // head, whose two halves are in the same thread. Even pairs are in `row`, and odd ones 8 below.
 template <class T, class Take, class Give>
-__device__ __forceinline__ void finish_pairs(const Pack<T, 2> (&inv_freq)[4], int row, int positions,
-                                             Take take, Give give) {
+__device__ __forceinline__ void finish_pairs(const Pack<T, 2> (&inv_freq)[4], int row,
+                                             int positions, Take take, Give give) {
   if (!positions) {
 #pragma unroll
     for (int pair = 0; pair < 64; ++pair) give(pair, take(pair));
@@ -94,10 +98,13 @@ __device__ __forceinline__ void finish_pairs(const Pack<T, 2> (&inv_freq)[4], in
   }
 }
 
-__device__ __forceinline__ void store_scaled(const float (&sums)[128], const Pack<float, 2> (&inv_freq)[4],
-                                             const TiledProduct& product, int row, int column, int columns) {
+__device__ __forceinline__ void store_scaled(const float (&sums)[128],
+                                             const Pack<float, 2> (&inv_freq)[4],
+                                             const TiledProduct& product, int row, int column,
+                                             int columns) {
   const bool inside[] = {row < product.rows, row + 8 < product.rows};
-  const float row_scales[] = {inside[0] ? product.row_scales[row] : 0, inside[1] ? product.row_scales[row + 8] : 0};
+  const float row_scales[] = {inside[0] ? product.row_scales[row] : 0,
+                              inside[1] ? product.row_scales[row + 8] : 0};
   const float* column_scales = product.column_scales + column;
   float* const upper = product.wide_out + row * product.row_stride + column;
   float* const out[] = {upper, upper + 8 * product.row_stride};
@@ -115,13 +122,15 @@ __device__ __forceinline__ void store_scaled(const float (&sums)[128], const Pac
 }
 
 template <Form FORM>
-__device__ __forceinline__ void multiply_fetched(const TiledProducts& all, unsigned shared, int warp) {
+__device__ __forceinline__ void multiply_fetched(const TiledProducts& all, unsigned shared,
+                                                 int warp) {
   using T = std::conditional_t<FORM == SPLIT, float, __nv_bfloat16>;
   const int lane = threadIdx.x % 32;
   Pack<T, 2> inv_freq[4];
 #pragma unroll
   for (int i = 0; i < 4; ++i)
-    inv_freq[i] = load_if<2>(all.inv_freq, static_cast<const T*>(all.inv_freq) + 8 * i + lane % 4 * 2);
+    inv_freq[i] =
+        load_if<2>(all.inv_freq, static_cast<const T*>(all.inv_freq) + 8 * i + lane % 4 * 2);
 
   float sums[128];
   unsigned finished[64], turn = 0;
@@ -133,7 +142,8 @@ __device__ __forceinline__ void multiply_fetched(const TiledProducts& all, unsig
     __syncwarp();
     fill_box(from, finished + 16 * box);
     __syncwarp();
-    if (lane == 0) store_box(last.product->out, last.row + warp * WARP_ROWS, last.column + box * BOX, from);
+    if (lane == 0)
+      store_box(last.product->out, last.row + warp * WARP_ROWS, last.column + box * BOX, from);
   };
   const auto start_step = [&](bool add) {
     const unsigned stage = turn % STAGES, from = shared + stage * STAGE_BYTES;
@@ -165,7 +175,8 @@ __device__ __forceinline__ void multiply_fetched(const TiledProducts& all, unsig
     } else {
       const auto take = [&](int pair) { return float2{sums[2 * pair], sums[2 * pair + 1]}; };
       finish_pairs(inv_freq, row, last.product->positions, take, [&](int pair, float2 values) {
-        asm volatile("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(finished[pair]) : "f"(values.y), "f"(values.x));
+        asm volatile("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(finished[pair]) : "f"(values.y),
+                                                                              "f"(values.x));
       });
     }
   }
@@ -177,7 +188,7 @@ __device__ __forceinline__ void multiply_fetched(const TiledProducts& all, unsig
 
 template <Form FORM>
 __global__ void __launch_bounds__(MULTIPLYING_WARPS * 32 + 128, 1)
-multiply_tiles(const __grid_constant__ TiledProducts all) {
+    multiply_tiles(const __grid_constant__ TiledProducts all) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(1024) char tile_memory[];
   const unsigned shared = __cvta_generic_to_shared(tile_memory);
@@ -201,7 +212,9 @@ multiply_tiles(const __grid_constant__ TiledProducts all) {
 }
 
 inline bool fits_tiles(const torch::Tensor& x, long columns) {
-  return on_hopper() && x.numel() >= MIN_TILED_ROWS * x.size(-1) && x.size(-1) % 8 == 0 && columns % 8 == 0;
+  const long inner = x.size(-1);
+  return on_hopper() && x.numel() >= MIN_TILED_ROWS * inner && inner && inner % 8 == 0 &&
+         columns % 8 == 0;
 }
 
 // out = x @ weight.T. With `positions`, heads of 64 columns are rotated by the row's position.
@@ -217,7 +230,8 @@ inline void multiply_in_tiles(const std::vector<Product>& products, torch::Tenso
     if (form == INNER_FIRST && each.weight.stride(0) != 1) form = COLUMNS_FIRST;
   const auto operand = [&](const torch::Tensor& given, int low_term) {
     const auto rows = dense(given, like);
-    return form == SPLIT ? split_terms(rows.flatten(0, -2), low_term) : std::pair(rows, torch::Tensor());
+    return form == SPLIT ? split_terms(rows.flatten(0, -2), low_term)
+                         : std::pair(rows, torch::Tensor());
   };
 
   TiledProducts all = {};
@@ -238,7 +252,8 @@ inline void multiply_in_tiles(const std::vector<Product>& products, torch::Tenso
     if (form != SPLIT) tiled.out = boxes_of(given.out, WARP_ROWS);
     tiled.rows = given.out.numel() / all.columns, tiled.positions = given.positions;
     tiled.wide_out = data<float>(given.out), tiled.row_stride = row_stride(given.out);
-    tiled.row_scales = data<float>(x[i].second), tiled.column_scales = data<float>(weight[i].second);
+    tiled.row_scales = data<float>(x[i].second);
+    tiled.column_scales = data<float>(weight[i].second);
     all.tiles += ceil_div(tiled.rows, 2 * TILE_ROWS) * all.column_tiles;
   }
   all.steps = std::max(ceil_div(x[0].first.size(-1), BOX), TILE_BOXES);
@@ -249,8 +264,8 @@ inline void multiply_in_tiles(const std::vector<Product>& products, torch::Tenso
   const int pairs = std::min(all.tiles, device_attribute(cudaDevAttrMultiProcessorCount) / 2);
   cudaLaunchAttribute in_pairs = {cudaLaunchAttributeClusterDimension};
   in_pairs.val.clusterDim = {2, 1, 1};
-  const cudaLaunchConfig_t launch = {
-      dim3(2 * pairs), dim3(MULTIPLYING_WARPS * 32 + 128), EMPTY_AT + 8 * STAGES, stream(), &in_pairs, 1};
-  C10_CUDA_CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, launch.dynamicSmemBytes));
+  const int threads = MULTIPLYING_WARPS * 32 + 128, bytes = EMPTY_AT + 8 * STAGES;
+  const cudaLaunchConfig_t launch = {dim3(2 * pairs), dim3(threads), bytes, stream(), &in_pairs, 1};
+  C10_CUDA_CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
   C10_CUDA_CHECK(cudaLaunchKernelEx(&launch, kernel, all));
 }
