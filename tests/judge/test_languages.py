@@ -166,6 +166,14 @@ def test_a_missing_back_end_is_refused_before_the_model_is_called(tmp_path):
     assert (refusal.value.status, list(tmp_path.iterdir())) == (Status.NOT_JUDGED, [])
 
 
+# Without torch's headers, the stock build that confirms the error takes no minute.
+INCLUDES_CUTE = """
+from torch.utils.cpp_extension import load_inline
+load_inline("cute", "", "#include <cute/tensor.hpp>", no_implicit_headers=True)
+class ModelNew: ...
+"""
+
+
 def test_cutlass_is_found_through_its_variable_or_named_as_missing(tmp_path, monkeypatch):
     need("cuda")
     monkeypatch.delenv("CUTLASS_PATH", raising=False)
@@ -185,7 +193,7 @@ def test_cutlass_is_found_through_its_variable_or_named_as_missing(tmp_path, mon
     monkeypatch.setenv("CUTLASS_PATH", str(tmp_path))
     with Judge(PROBLEM, JudgeOptions(target="cpu")) as judge:
         assert judge.task().backends["cutlass"] == "4.12.0"
-        verdict = judge.check(candidate, Scope(seed=1))
+        verdict = judge.check(Candidate(code=INCLUDES_CUTE), Scope(seed=1))
     assert verdict.status is Status.COMPILE_ERROR
     assert "these are the chosen headers" in verdict.message
 
