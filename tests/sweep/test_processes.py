@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from kettle.profile.bounds import bounded
 from kettle.record.folder import RunFolder
 from kettle.record.log import read_episode
 from kettle.sweep.config import read_config
@@ -46,8 +47,12 @@ def test_the_example_runs_with_no_key(tmp_path):
     assert done.returncode == 0, done.stderr
     assert (tmp_path / done.stdout.splitlines()[-1]).exists()
     [episode] = map(read_episode, RunFolder(tmp_path / "runs/sweep").logs())
-    assert episode.submission.verdict.status == "correct"
-    assert episode.submission.verdict.profile.roofline.sol_pct > 0
+    verdict = episode.submission.verdict
+    assert verdict.status == "correct"
+    # A CPU's peaks are measured, and a call can beat those that were measured under load.
+    share = verdict.profile.roofline.least_us / verdict.timing.candidate.median_us
+    assert share > 0
+    assert verdict.profile.roofline.sol_pct == pytest.approx(bounded(100 * share))
     replies = "".join(result.text for turn in episode.turns for _, result in turn.answered())
     seeds = {episode.header.judge["seed"], *(each.verdict.seed for each in episode.attempts)}
     assert not any(str(seed) in replies for seed in seeds - {None})
