@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# pip would compile on one core. Some packages hold files for other versions of Python.
+INSTALL := $(BIN)/pip install -q --no-compile -e
+COMPILE := $(BIN)/python -m compileall -qq -j0 .venv/lib src || true
 
 .PHONY: demo test lint
 
@@ -21,10 +24,12 @@ lint: .venv/installed-dev
 	@$(BIN)/python -c 'import torch' 2>/dev/null || $(PYTHON) -c \
 		'import importlib.util as u; t = u.find_spec("torch"); t and print(t.origin.rsplit("/", 2)[0])' \
 		> "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/outer-torch.pth"
-	$(BIN)/python -c 'import torch' 2>/dev/null || $(BIN)/pip install -q -e '.[torch]'
-	$(BIN)/pip install -q -e .
+	$(BIN)/python -c 'import torch' 2>/dev/null || $(INSTALL) '.[torch]'
+	$(INSTALL) .
+	@$(COMPILE)
 	@touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install -q -e '.[dev]'
+	$(INSTALL) '.[dev]'
+	@$(COMPILE)
 	@touch $@

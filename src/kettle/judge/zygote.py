@@ -113,6 +113,8 @@ class Zygote:
 
 def main() -> None:
     coordinator = Channel(socket.socket(fileno=int(sys.argv[1])))
+    # Collections during torch's import take a seventh of its time, and free next to nothing.
+    gc.disable()
     try:
         for module in _ROLES.values():
             importlib.import_module(module)
@@ -121,6 +123,7 @@ def main() -> None:
         return
     # Children then share these pages, and their collections skip them.
     gc.freeze()
+    gc.enable()
     folder = tempfile.mkdtemp(prefix="kettle-")
     try:
         coordinator.send(b"")

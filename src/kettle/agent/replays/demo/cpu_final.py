@@ -39,7 +39,7 @@ extension = load_inline(
     name="fused_norm",
     cpp_sources=source,
     functions=["fused"],
-    extra_cflags=["-O3", "-fopenmp"],
+    extra_cflags=["-O3", "-march=native", "-fopenmp"],
     extra_ldflags=["-fopenmp"],
 )
 
