@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 from kettle.profile.bounds import bounded
 from kettle.record.folder import RunFolder
