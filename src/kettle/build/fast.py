@@ -18,6 +18,7 @@ from kettle.build.plain_errors import plain_errors
 from kettle.build.prebuilt import NATIVE, Prebuilt
 from kettle.build.spec import CPP_FILE, CUDA_FILE
 from kettle.build.split import Split, split
+from kettle.build.tokens import closing, scan
 from kettle.build.workshop import Workshop
 
 _MAIN, _HOST, _DEVICE = "module.cpp", "host.cpp", "device.cu"
@@ -143,10 +144,9 @@ def _numbered(file: str, text: str) -> str:
 
 def _address_of(symbol: str) -> str:
     """An explicit instantiation would have to repeat `__grid_constant__`, which no symbol shows."""
-    at, depth = len(symbol) - 1, 1
-    while depth:
-        at -= 1
-        depth += (symbol[at] == ")") - (symbol[at] == "(")
+    tokens, _ = scan(symbol)
+    opening = (index for index, token in enumerate(tokens) if token.text == "(")
+    at = next(tokens[index].start for index in opening if closing(tokens, index) == len(tokens) - 1)
     return f"static_cast<void (*){symbol[at:]}>({symbol[:at].removeprefix('void ')})"
 
 

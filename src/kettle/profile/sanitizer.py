@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -100,12 +100,12 @@ def _check(
         if fault.line or fault.kernel in kernels or not (kernels and fault.kernel)
     ]
     stopped = None if len(sizes) >= len(job.picks) else solo.cause_of(done)
-    checked = Checked(tool, faults, sizes, stopped, done.timed_out)
+    unseen_writers: Sequence[str] = ()
     if tool == "initcheck" and faults:
         results = [each.result for each in job.staging.extensions if each.spec.cuda_sources]
         libraries = [Path(result.library) for result in results if result.library]
-        return replace(checked, unseen_writers=copy_engine_writers(libraries))
-    return checked
+        unseen_writers = copy_engine_writers(libraries)
+    return Checked(tool, faults, sizes, stopped, done.timed_out, unseen_writers)
 
 
 def copy_engine_writers(libraries: Sequence[Path]) -> list[str]:
