@@ -58,6 +58,12 @@ def call(workbench, tool, name):
     return workbench.call(tool, {"kernel_code": read_bundled(KERNELS / f"{name}.py", spread=True)})
 
 
+def assert_clean(result):
+    assert result.passed and "The trials say correct" in result.text, result.text
+    # Beside the copy engine's stores, initcheck's findings do not fail the call.
+    assert "cannot tell" not in result.text, result.text
+
+
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 @pytest.mark.parametrize("name", NAMES)
 def test_it_builds_on_the_fast_path(pool, name):
@@ -97,7 +103,7 @@ def test_an_unsupported_shape_is_named(pool, name):
 @pytest.mark.parametrize("name", NAMES)
 def test_it_is_right_and_clean_under_the_sanitizer(pool, name):
     result = call(bench(pool, name), "sanitize_kernel", name)
-    assert result.passed and "The trials say correct" in result.text, result.text
+    assert_clean(result)
 
 
 @pytest.mark.gpu
@@ -105,7 +111,7 @@ def test_it_is_right_and_clean_under_the_sanitizer(pool, name):
 @pytest.mark.parametrize("name", TILED_SIZES)
 def test_its_tiles_are_clean_under_the_sanitizer(pool, name, precision):
     result = call(bench(pool, name, TILED_SIZES[name][0], precision), "sanitize_kernel", name)
-    assert result.passed and "The trials say correct" in result.text, result.text
+    assert_clean(result)
 
 
 @pytest.mark.gpu
