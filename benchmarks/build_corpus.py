@@ -19,11 +19,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kettle.build.commands import Commands
+from kettle.build.directory import BuildDirectory
 from kettle.build.outcome import MachineFault
 from kettle.build.spec import ExtensionSpec
 from kettle.build.stock import build_stock
 from kettle.build.toolchain import find_toolchain
-from kettle.build.workshop import Workshop
 from kettle.record.base import Record
 from kettle.record.verdict import Status, Verdict
 from kettle.sandbox.command import run_confined
@@ -88,7 +88,7 @@ def stock_builds(file: Path) -> bool | None:
         with tempfile.TemporaryDirectory() as folder:
             commands = Commands(spec, find_toolchain(spec.needs_cuda), "sm_90", spec.name)
             try:
-                if build_stock(commands, Workshop(Path(folder))):
+                if build_stock(commands, BuildDirectory(Path(folder))):
                     return False
             except MachineFault:
                 return None

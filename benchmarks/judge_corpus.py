@@ -20,9 +20,9 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from kettle.build.builder import Builder
+from kettle.judge.client import Judge, cache_folder, secret_seed
 from kettle.judge.files import read_candidate
-from kettle.judge.judge import Judge, cache_folder, secret_seed
-from kettle.judge.options import JudgeOptions, Scope
+from kettle.judge.options import CheckRequest, JudgeOptions
 from kettle.problems.source import find_problem
 from kettle.record.base import Record
 from kettle.record.verdict import TargetName, Verdict
@@ -67,7 +67,7 @@ def under_kettle(entries: list[Entry], target: TargetName, jobs: int) -> Iterato
         with Judge(None, JudgeOptions(target=target)) as judge:
             for entry in itertools.chain.from_iterable(iter(batches.get, None)):
                 judge.take_up(find_problem(str(entry.problem_path)), entry.options(target))
-                scope = Scope(seed=secret_seed(), timing=True, final=True)
+                scope = CheckRequest(seed=secret_seed(), timing=True, final=True)
                 verdict = judge.check(read_candidate(entry.path), scope)
                 finished.put(Result.of("kettle", entry, verdict))
 

@@ -23,8 +23,8 @@ import torch
 
 from kettle.build.builder import DEFAULT_ARCH, Builder, BuildResult
 from kettle.build.spec import ExtensionSpec
+from kettle.judge.client import cache_folder
 from kettle.judge.extensions import Extensions
-from kettle.judge.judge import cache_folder
 from kettle.judge.runner.importing import Interpreter
 from kettle.problems.loading import Problem, is_out_of_memory, tensors_in
 from kettle.problems.sizes import Sizes

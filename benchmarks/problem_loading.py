@@ -23,7 +23,7 @@ import torch
 from kettle.problems.loading import Problem, problem_code
 from kettle.problems.sizes import Sizes
 from kettle.problems.source import ProblemSource, find_problems
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 
 LEVELS = (1, 2, 3)
 TIME_LIMIT_S = 300
@@ -49,7 +49,7 @@ def try_devices(source: ProblemSource, reply: Connection) -> None:
     for device in ("meta", "cpu"):
         try:
             run_forward(source, torch.device(device))
-        except Refusal as refusal:
+        except StatusError as refusal:
             outcome = (str(refusal.status), str(refusal))
         else:
             outcome = (f"ran on {device}", "")

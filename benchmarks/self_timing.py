@@ -9,8 +9,8 @@ import statistics
 from concurrent.futures import ThreadPoolExecutor
 
 from kettle.judge.candidate import Candidate
-from kettle.judge.judge import Judge
-from kettle.judge.options import JudgeOptions, Scope, TargetChoice
+from kettle.judge.client import Judge
+from kettle.judge.options import CheckRequest, JudgeOptions, TargetChoice
 from kettle.problems.source import ProblemSource
 
 TEMPLATE = """
@@ -35,7 +35,7 @@ def study(name: str, text: str, target: TargetChoice, runs: int) -> str:
     options = JudgeOptions(target=target, allow_pytorch=True)
     with Judge(ProblemSource(name=name, text=text), options) as judge:
         for seed in range(runs):
-            verdict = judge.check(candidate, Scope(seed=seed, timing=True, final=True))
+            verdict = judge.check(candidate, CheckRequest(seed=seed, timing=True, final=True))
             if (timing := verdict.timing) is None:
                 raise SystemExit(verdict.message)
             timings.append(timing)

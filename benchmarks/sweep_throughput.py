@@ -22,8 +22,8 @@ from pathlib import Path
 
 from kettle.agent.replay_file import BUILT_IN
 from kettle.build.builder import Builder
-from kettle.build.workshop import CORES
-from kettle.judge.judge import cache_folder
+from kettle.build.directory import CORES
+from kettle.judge.client import cache_folder
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import find_problem
 from kettle.record.episode import Episode

@@ -19,9 +19,9 @@ from pathlib import Path
 
 from benchmarks.published import problem_of
 from kettle.build.builder import Builder
-from kettle.build.workshop import CORES
+from kettle.build.directory import CORES
+from kettle.judge.client import Judge, cache_folder
 from kettle.judge.files import read_candidate
-from kettle.judge.judge import Judge, cache_folder
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import find_problem
 from kettle.tools.workbench import Workbench

@@ -1,6 +1,6 @@
 """kettle for reinforcement learning: rewards, dataset rows and an environment."""
 
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError as Refusal
 from kettle.serve.rl.batch import RewardFunction
 from kettle.serve.rl.dataset import dataset_rows
 from kettle.serve.rl.environment import Environment, Step

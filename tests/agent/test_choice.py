@@ -10,7 +10,7 @@ from kettle.agent.providers.faults import http_fault
 from kettle.agent.providers.openai_sdk import split_tokens
 from kettle.agent.retries import Patience
 from kettle.agent.secrets import Secrets
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import Notice, Tokens
 
 URL = "http://127.0.0.1:8000/v1"
@@ -32,7 +32,7 @@ URL = "http://127.0.0.1:8000/v1"
     ],
 )
 def test_wrong_usage_is_refused_without_quoting_a_secret(options, environment, said):
-    with pytest.raises(Refusal, match=said) as caught:
+    with pytest.raises(StatusError, match=said) as caught:
         open_provider(ModelOptions(**options), environment)
     assert caught.value.status.exit_code == 2
     assert "hidden" not in str(caught.value)

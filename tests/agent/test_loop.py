@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import Ending, Stop, Tokens
 from kettle.record.folder import RunFolder
 from kettle.record.log import read_episode
@@ -159,7 +159,7 @@ def test_with_tools_a_fenced_block_is_not_a_submission(tmp_path):
     [
         (KeyboardInterrupt(), Ending.INTERRUPTED, 130),
         (RuntimeError("a bug"), Ending.NOT_JUDGED, 3),
-        (Refusal(Status.BAD_PROBLEM, "It is bad."), Ending.BAD_PROBLEM, 2),
+        (StatusError(Status.BAD_PROBLEM, "It is bad."), Ending.BAD_PROBLEM, 2),
     ],
 )
 def test_a_tool_call_that_is_broken_off_is_recorded_and_can_be_resumed(

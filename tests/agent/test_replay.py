@@ -9,7 +9,7 @@ import pytest
 from kettle.agent import replay_file
 from kettle.agent.providers.replay import ReplayProvider
 from kettle.agent.replay_file import BUILT_IN, read_replay
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import Ending, Tokens
 from kettle.record.folder import RunFolder
 from tests.support.episodes import ListProvider, play, turn
@@ -70,7 +70,7 @@ def test_a_file_plays_however_it_was_saved(tmp_path, encoding, newline):
 )
 def test_a_mistake_is_named_with_its_place(tmp_path, text, said):
     (tmp_path / "turns.toml").write_text(text)
-    with pytest.raises(Refusal, match=said) as caught:
+    with pytest.raises(StatusError, match=said) as caught:
         ReplayProvider(str(tmp_path / "turns.toml"))
     assert caught.value.status.exit_code == 2
 
@@ -101,9 +101,9 @@ def test_a_built_in_name_picks_the_targets_variant(tmp_path, monkeypatch):
     assert ReplayProvider("both").turns("cpu")[0].text == "both-cpu"
     assert ReplayProvider("both").turns("cuda")[0].text == "both-cuda"
     assert ReplayProvider("plain").turns("cuda")[0].text == "plain"
-    with pytest.raises(Refusal, match="no variant for the cpu target"):
+    with pytest.raises(StatusError, match="no variant for the cpu target"):
         ReplayProvider("one").turns("cpu")
-    with pytest.raises(Refusal, match=r"no replay other.*\(both, one, plain, best-known\)"):
+    with pytest.raises(StatusError, match=r"no replay other.*\(both, one, plain, best-known\)"):
         ReplayProvider("other")
 
 
@@ -132,5 +132,5 @@ def test_the_best_known_kernels_are_whole_submissions():
     (call,) = replay.turns("cuda", "selective_scan")[0].calls
     code = json.loads(call.arguments)["kernel_code"]
     assert call.name == "submit_kernel" and "__global__" in code and "read_text" not in code
-    with pytest.raises(Refusal, match="plays only mla_attention, mla_expansion"):
+    with pytest.raises(StatusError, match="plays only mla_attention, mla_expansion"):
         replay.turns("cuda", "rmsnorm_residual_gate")

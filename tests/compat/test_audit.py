@@ -12,7 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 from kettle.cli.main import app
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from tests.remote.scripted import answer, scripted
 
 SCALED = "* self.slope + 1"
@@ -177,14 +177,14 @@ def test_published_results_are_audited_and_left_as_they_are(resumed, name, encod
 def test_bad_input_is_refused_with_its_cause(resumed, monkeypatch, path, text, arguments, cause):
     monkeypatch.chdir(resumed)
     (resumed / path).write_text(text)
-    with pytest.raises(Refusal, match=cause):
+    with pytest.raises(StatusError, match=cause):
         audit(resumed, *arguments)
     assert (resumed / path).read_text() == text
 
 
 def test_a_verdict_of_a_newer_kettle_is_refused(resumed):
     next(resumed.glob("run/*/verdicts/*problem_3*")).write_text('{"format": 2}')
-    with pytest.raises(Refusal, match=r"has format 2 .* upgrade kettle"):
+    with pytest.raises(StatusError, match=r"has format 2 .* upgrade kettle"):
         audit(resumed)
 
 

@@ -3,8 +3,8 @@ from textwrap import dedent
 import pytest
 
 from kettle.judge.candidate import Candidate
-from kettle.judge.judge import Judge
-from kettle.judge.options import JudgeOptions, Scope
+from kettle.judge.client import Judge
+from kettle.judge.options import CheckRequest, JudgeOptions
 from kettle.problems.source import ProblemSource
 
 IMPORTS = "import torch, torch.nn as nn, torch.nn.functional as F\n"
@@ -43,7 +43,7 @@ def check(take_up):
         if current.get("key") != (problem, options):
             current.update(key=(problem, options), judge=take_up(problem, **options))
         code = dedent(candidate) if candidate else dedent(problem) + "\nModelNew = Model\n"
-        scope = Scope(seed=seed, timing=timing, final=final)
+        scope = CheckRequest(seed=seed, timing=timing, final=final)
         return current["judge"].check(Candidate.from_text(IMPORTS + code), scope)
 
     return check

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kettle.judge.candidate import Candidate
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.text import MAX_SOURCE_BYTES, read_source
 
 CODE = "import torch\n\nclass ModelNew:\n    pass"
@@ -37,7 +37,7 @@ def test_a_fence_in_a_docstring_is_code():
 
 
 def test_an_error_inside_a_fence_is_reported_as_itself():
-    with pytest.raises(Refusal) as raised:
+    with pytest.raises(StatusError) as raised:
         Candidate.from_text(f"Sure.\n```python\n{CODE}\nx = = 1\n```").tree()
     assert (raised.value.diagnostics[0].line, raised.value.diagnostics[0].source) == (7, "x = = 1")
 
@@ -46,7 +46,7 @@ def test_an_error_inside_a_fence_is_reported_as_itself():
 def test_any_text_is_code_or_a_syntax_error(parts):
     try:
         Candidate.from_text("\n".join(parts)).tree()
-    except Refusal as refusal:
+    except StatusError as refusal:
         assert refusal.status == "syntax_error"
 
 
@@ -54,7 +54,7 @@ def test_any_text_is_code_or_a_syntax_error(parts):
     "text", ["(" * 100_000, "#" * (MAX_SOURCE_BYTES + 1)], ids=["deep", "long"]
 )
 def test_absurd_input_is_refused(text):
-    with pytest.raises(Refusal):
+    with pytest.raises(StatusError):
         Candidate.from_text(text).tree()
 
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from kettle.judge.candidate import Candidate
-from kettle.judge.judge import Judge, cache_folder
+from kettle.judge.client import Judge, cache_folder
 from kettle.judge.options import JudgeOptions
 from tests.support.sources import candidate, problem
 

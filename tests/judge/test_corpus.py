@@ -7,9 +7,9 @@ from collections import Counter
 
 import pytest
 
+from kettle.judge.client import Judge
 from kettle.judge.files import read_candidate
-from kettle.judge.judge import Judge
-from kettle.judge.options import JudgeOptions, Scope
+from kettle.judge.options import CheckRequest, JudgeOptions
 from kettle.problems.source import find_problem
 from kettle.record.verdict import Status
 from tests.corpus.entries import FOLDER, Mistake, Outcome, read_entries
@@ -42,7 +42,9 @@ def judge():
 @pytest.mark.parametrize(("entry", "target"), CASES)
 def test_verdict(judge, entry, target):
     judge.take_up(find_problem(str(entry.problem_path)), entry.options(target))
-    verdict = judge.check(read_candidate(entry.path), Scope(seed=SEED, timing=entry.needs_timing))
+    verdict = judge.check(
+        read_candidate(entry.path), CheckRequest(seed=SEED, timing=entry.needs_timing)
+    )
     outcome = Outcome.of(verdict)
     assert entry.mistake(outcome) is None, str(outcome)
     assert [each.fallback_reason for each in verdict.extensions if each.path != "fast"] == []

@@ -12,13 +12,13 @@ from kettle.agent.prompts import EXAMPLES
 from kettle.agent.providers.choice import ModelOptions
 from kettle.judge import languages
 from kettle.judge.candidate import Candidate
-from kettle.judge.judge import Judge
-from kettle.judge.options import JudgeOptions, Scope
+from kettle.judge.client import Judge
+from kettle.judge.options import CheckRequest, JudgeOptions
 from kettle.judge.runner.failures import describe_failure
 from kettle.judge.runner.importing import FILE_NAME
 from kettle.problems.source import ProblemSource
 from kettle.record.bench import Backend
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.folder import RunFolder
 from kettle.record.verdict import Status
 from tests.support.episodes import TASK
@@ -74,7 +74,7 @@ def need(backend):
 
 def check(judge, candidate, problem=PROBLEM, timing=False, **options):
     judge.take_up(problem, JudgeOptions(**options))
-    return judge.check(candidate, Scope(seed=1, timing=timing, final=timing))
+    return judge.check(candidate, CheckRequest(seed=1, timing=timing, final=timing))
 
 
 def test_every_back_end_has_a_language_and_an_example_in_it():
@@ -151,7 +151,7 @@ def test_a_missing_language_is_named_even_behind_a_fallback(warm_judge, backend,
     code = f"try:\n    import {module}\nexcept ImportError:\n    pass\nModelNew = Model\n"
     for verdict in (check(warm_judge, Candidate(code=code)), warm_judge.build(example(backend))):
         assert (verdict.status, command in verdict.message) == (Status.NOT_JUDGED, True)
-    with pytest.raises(Refusal, match="pip install") as refusal:
+    with pytest.raises(StatusError, match="pip install") as refusal:
         languages.require(backend, warm_judge.task().backends)
     assert refusal.value.status is Status.NOT_JUDGED
 
@@ -161,7 +161,7 @@ def test_a_missing_back_end_is_refused_before_the_model_is_called(tmp_path):
     bench = contextlib.nullcontext(SimpleNamespace(task=lambda: task))
     model = ModelOptions(model="replay/demo")
     plan = Plan(problem="rmsnorm_residual_gate", model=model, backend="tilelang")
-    with pytest.raises(Refusal, match="pip install tilelang") as refusal:
+    with pytest.raises(StatusError, match="pip install tilelang") as refusal:
         run_episode(plan, RunFolder(tmp_path), open_bench=lambda *_: bench)
     assert (refusal.value.status, list(tmp_path.iterdir())) == (Status.NOT_JUDGED, [])
 
@@ -193,7 +193,7 @@ def test_cutlass_is_found_through_its_variable_or_named_as_missing(tmp_path, mon
     monkeypatch.setenv("CUTLASS_PATH", str(tmp_path))
     with Judge(PROBLEM, JudgeOptions(target="cpu")) as judge:
         assert judge.task().backends["cutlass"] == "4.12.0"
-        verdict = judge.check(Candidate(code=INCLUDES_CUTE), Scope(seed=1))
+        verdict = judge.check(Candidate(code=INCLUDES_CUTE), CheckRequest(seed=1))
     assert verdict.status is Status.COMPILE_ERROR
     assert "these are the chosen headers" in verdict.message
 

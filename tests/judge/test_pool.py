@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from kettle.judge.candidate import Candidate
-from kettle.judge.options import JudgeOptions, Scope
+from kettle.judge.options import CheckRequest, JudgeOptions
 from kettle.judge.pool import JudgePool, visible_gpus
 from kettle.problems.source import ProblemSource
 from kettle.sandbox.stopping import Interrupted, stoppable
@@ -22,7 +22,7 @@ def source(*parts, **named):
 
 def check(pool, posed, code):
     with pool.lend(posed, OPTIONS) as judge:
-        return judge.check(Candidate.from_text(IMPORTS + code), Scope(seed=1))
+        return judge.check(Candidate.from_text(IMPORTS + code), CheckRequest(seed=1))
 
 
 def test_a_problem_goes_back_to_its_judge_whatever_the_seed():

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from kettle.judge.files import read_candidate
-from kettle.judge.options import JudgeOptions, Scope
+from kettle.judge.options import CheckRequest, JudgeOptions
 from kettle.problems.source import find_problem
 from tests.conftest import HAS_GPU
 
@@ -29,7 +29,7 @@ def judged(warm_judge, cases):
         problem = next(cases.glob(f"problems/{CASES[name][0] if name else 3}_*.py"))
         warm_judge.take_up(find_problem(str(problem)), JudgeOptions(target=target, **options))
         candidate = read_candidate(cases / "candidates" / f"{name}.py" if name else problem)
-        return warm_judge.check(candidate, Scope(seed=1, timing=True, final=True))
+        return warm_judge.check(candidate, CheckRequest(seed=1, timing=True, final=True))
 
     return judged
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kettle.judge.candidate import Candidate
-from kettle.judge.judge import Judge
+from kettle.judge.client import Judge
 from kettle.judge.options import JudgeOptions
 from tests.support.sources import candidate, problem
 

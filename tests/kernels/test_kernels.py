@@ -126,7 +126,7 @@ DROPOUT = """
 import sys, torch
 from kettle.build.builder import Builder
 from kettle.judge.extensions import Extensions
-from kettle.judge.judge import cache_folder
+from kettle.judge.client import cache_folder
 arch = "sm_{}{}".format(*torch.cuda.get_device_capability())
 Extensions(lambda spec: Builder(cache_folder()).build(spec, "", arch), count_calls=False)
 names = {"__file__": sys.argv[1]}

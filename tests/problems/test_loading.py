@@ -5,7 +5,7 @@ from kettle.problems.loading import Problem, describe
 from kettle.problems.popcorn import Popcorn
 from kettle.problems.sizes import Pick, Sizes
 from kettle.problems.source import ProblemSource, find_problem, find_problems, summary
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 
 CPU = torch.device("cpu")
 
@@ -69,7 +69,7 @@ def test_each_token_gets_its_own_place_with_its_expert():
 
 def test_names_and_folders(tmp_path):
     assert "RMSNorm" in summary(find_problem("RMSNorm-residual-gate"))
-    with pytest.raises(Refusal, match="did you mean rmsnorm_residual_gate"):
+    with pytest.raises(StatusError, match="did you mean rmsnorm_residual_gate"):
         find_problem("rmsnorm_gate")
     for name in ("b.py", "a.py", "__init__.py"):
         (tmp_path / name).touch()

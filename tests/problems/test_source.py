@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from kettle.problems.source import find_problem, find_problems, require_distinct
 from kettle.problems.variants import materialise, variants_in
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 
 KERNELBENCH = ["level1/1_a", "level1/2_b", "level1/10_c", "level2/1_a", "changelog/v1/1_old"]
 POPCORNBENCH = [
@@ -78,7 +78,7 @@ def test_a_selection_gives_these_problems(root, specs, filters, expected):
     ],
 )
 def test_a_slip_is_refused_with_its_cause(root, specs, filters, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(StatusError, match=message):
         find_problems(specs, **filters, base=root)
 
 
@@ -86,16 +86,16 @@ def test_a_slip_is_refused_with_its_cause(root, specs, filters, message):
 def test_any_selection_gives_problems_or_a_refusal(root, spec, ids):
     try:
         found = find_problems([f"kb/{spec}"], ids=ids, base=root)
-    except Refusal as refusal:
+    except StatusError as refusal:
         assert str(refusal).endswith((".", "?"))
     else:
         assert found
 
 
 def test_one_problem_is_needed_where_one_is_asked_for(root):
-    with pytest.raises(Refusal, match="stands for 3 problems"):
+    with pytest.raises(StatusError, match="stands for 3 problems"):
         find_problem("mla_*")
-    with pytest.raises(Refusal, match="Is a directory"):
+    with pytest.raises(StatusError, match="Is a directory"):
         find_problem(str(root / "kb"))
 
 
@@ -108,7 +108,7 @@ def test_two_files_with_one_identity_are_refused(tmp_path):
     for folder in ("a", "b"):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "same.py").touch()
-    with pytest.raises(Refusal, match=r"a/same.py and .*b/same.py"):
+    with pytest.raises(StatusError, match=r"a/same.py and .*b/same.py"):
         require_distinct(find_problems([str(tmp_path)]))
 
 

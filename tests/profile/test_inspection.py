@@ -8,10 +8,10 @@ import pytest
 
 from kettle.build.spec import ExtensionSpec
 from kettle.judge.candidate import Candidate
-from kettle.judge.solo_job import SoloJob, Staging
+from kettle.judge.standalone_job import Staging, StandaloneJob
 from kettle.problems.sizes import Pick
 from kettle.problems.source import find_problem
-from kettle.profile import counters, solo
+from kettle.profile import counters, standalone
 from kettle.profile.bounds import Unavailable
 from kettle.profile.machine_code import read_dump
 from kettle.profile.places import line_of
@@ -32,7 +32,7 @@ class ModelNew(torch.nn.Module):
 
 def job_for(code, **more):
     staging = Staging(extensions=[], problem_extensions=[], training=True, sizes_vary=True)
-    return SoloJob(
+    return StandaloneJob(
         problem=find_problem("rmsnorm_residual_gate"), candidate=Candidate(code=code), seed=1,
         staging=staging, target="cpu", precision="fp32", memory_bytes=8 << 30, **more,
     )  # fmt: skip
@@ -112,23 +112,23 @@ def test_machine_code_is_summed_up():
     assert shared_bytes == {"_Z11race_kernelPf": 64 * 4, "_Z15conflict_kernelPKfPfi": 32 * 32 * 4}
 
 
-def test_the_solo_process_reports_each_size_and_its_failure(tmp_path):
+def test_the_standalone_process_reports_each_size_and_its_failure(tmp_path):
     job = job_for(FAILS_WHEN_LARGE, picks=(Pick.SMALLEST, Pick.LARGEST))
-    done = solo.run_solo(job, [], tmp_path, 120)
-    assert solo.said(done.output, "ran") == ["smallest"], done.output
-    assert solo.cause_of(done) == "AssertionError: too many rows at line 6"
+    done = standalone.run_standalone(job, [], tmp_path, 120)
+    assert standalone.said(done.output, "ran") == ["smallest"], done.output
+    assert standalone.cause_of(done) == "AssertionError: too many rows at line 6"
 
 
 def test_products_that_are_written_again_keep_their_values(tmp_path):
     product = "assert torch.equal(torch.eye(len(x)) @ x, x)"
     code = FAILS_WHEN_LARGE.replace('assert len(x) < 1024, "too many rows"', product)
-    done = solo.run_solo(job_for(code, rewrite_products=True), [], tmp_path, 120)
-    assert solo.said(done.output, "ran") == ["centre"], done.output
+    done = standalone.run_standalone(job_for(code, rewrite_products=True), [], tmp_path, 120)
+    assert standalone.said(done.output, "ran") == ["centre"], done.output
 
 
 def test_an_abort_is_told_by_its_exception_and_not_its_frames():
     output = "terminate called\n  what():  CUDA error: a fault\n" + "frame #1: main\n" * 9
-    assert solo.cause_of(Finished(134, output, False)) == "what():  CUDA error: a fault"
+    assert standalone.cause_of(Finished(134, output, False)) == "what():  CUDA error: a fault"
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 import kettle
 from kettle.api.inputs import resolve_problem
 from kettle.judge.options import JudgeOptions
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.remote import client
 from kettle.remote.client import Client
 from tests.api.tiny import PROBLEM, RIGHT, wait_for
@@ -56,7 +56,7 @@ def test_a_server_that_is_down_is_not_judged_in_any_form():
         result = bench.call("submit_kernel", {"kernel_code": RIGHT})
         assert (result.verdict.status, result.submitted, result.code) == ("not_judged", True, RIGHT)
         assert result.text.startswith("submit_kernel FAILED\nnot_judged: The server at")
-        with pytest.raises(Refusal, match="cannot be reached") as refusal:
+        with pytest.raises(StatusError, match="cannot be reached") as refusal:
             bench.task()
         assert refusal.value.status == "not_judged"
 
@@ -102,6 +102,6 @@ def test_a_url_is_read_as_people_write_it(url):
     ],
 )
 def test_a_wrong_url_or_token_is_refused_and_not_quoted(url, token):
-    with pytest.raises(Refusal) as refusal:
+    with pytest.raises(StatusError) as refusal:
         Client(url, token)
     assert refusal.value.status == "bad_problem" and "hush" not in str(refusal.value)

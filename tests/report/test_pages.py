@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import Agent, Reply, ToolCall
 from kettle.report.highlight import highlight
 from kettle.report.pages import write_report, write_trace
@@ -164,7 +164,7 @@ def test_a_damaged_log_costs_only_its_own_page(folder, example):
 
 
 def test_a_folder_with_no_episodes_is_wrong_usage(folder):
-    with pytest.raises(Refusal, match="holds no episodes"):
+    with pytest.raises(StatusError, match="holds no episodes"):
         write_report(folder)
 
 

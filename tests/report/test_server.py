@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.report.pages import write_report
 from kettle.report.server import ReportServer
 from tests.support.episodes import record
@@ -54,7 +54,7 @@ def test_it_serves_the_report_alone_and_to_local_names_alone(server, folder, exa
 
 
 def test_a_port_in_use_is_named(server, folder):
-    with pytest.raises(Refusal, match=r"in use.*--port"):
+    with pytest.raises(StatusError, match=r"in use.*--port"):
         ReportServer(folder, *server.server_address)
 
 

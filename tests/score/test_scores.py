@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from kettle.cli.main import app
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import BEST_KNOWN, Cell, Limits, Tokens
 from kettle.record.folder import RunFolder
 from kettle.record.plan import SweepPlan, write_plan
@@ -197,7 +197,7 @@ def test_the_command_splits_by_level_and_variant(add, command):
     groups = json.loads(command("--json", "--by", "model,Level").stdout)["groups"]
     assert [(g["level"], g["figures"]["speedup"]["value"]) for g in groups] == [(1, 2), (2, 8)]
     for flags, cause in ((["--by", "levle"], "'levle' is not known"), (["--json", "--csv"], "one")):
-        with pytest.raises(Refusal, match=cause):
+        with pytest.raises(StatusError, match=cause):
             command(*flags)
 
 
@@ -215,7 +215,7 @@ def test_names_stay_text_in_csv_and_the_terminal(add, command, start):
 
 
 def test_a_folder_with_no_episodes_is_wrong_usage(command):
-    with pytest.raises(Refusal, match="holds no episodes"):
+    with pytest.raises(StatusError, match="holds no episodes"):
         command()
 
 
@@ -231,7 +231,7 @@ def test_a_folder_with_no_episodes_is_wrong_usage(command):
 def test_a_folder_that_is_no_run_is_told_why(tmp_path, given, said):
     record(tmp_path / "runs/night", "m", "a", "correct 2", name="one")
     (tmp_path / "file").touch()
-    with pytest.raises(Refusal, match=said):
+    with pytest.raises(StatusError, match=said):
         read_run(RunFolder(tmp_path / given))
 
 
@@ -245,7 +245,7 @@ def test_a_run_inside_a_run_is_named(add, scores, tmp_path):
 @pytest.mark.parametrize("text", ["", '{"method": "bayes"}', '{"format": 2}'])
 def test_a_plan_that_cannot_be_read_costs_no_score(add, scores, tmp_path, text):
     (tmp_path / "sweep.json").write_text(text)
-    with pytest.raises(Refusal, match=r"sweep\.json"):
+    with pytest.raises(StatusError, match=r"sweep\.json"):
         scores()
     add("m", "a", "correct 2")
     assert scores().groups[0].value("speedup") == 2

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import Agent, Reply, ToolCall
 from kettle.record.folder import RunFolder
 from kettle.serve.rl.export import Export, Selection, save
@@ -89,14 +89,14 @@ def test_the_command_keeps_stdout_for_rows_and_says_what_it_left_out(run):
 def test_a_file_is_replaced_whole_or_not_at_all(run, tmp_path):
     file = tmp_path / "new" / "train.jsonl"
     save(Export(run, Selection()).lines(), file)
-    with pytest.raises(Refusal, match="5 by another model"):
+    with pytest.raises(StatusError, match="5 by another model"):
         save(Export(run, Selection(models=["c"])).lines(), file)
-    with pytest.raises(Refusal, match="no episodes"):
+    with pytest.raises(StatusError, match="no episodes"):
         save(Export(RunFolder(tmp_path), Selection()).lines(), file)
     assert len(file.read_text().splitlines()) == 4
     assert list(file.parent.iterdir()) == [file]
     for wrong in (tmp_path, run.logs()[0]):
-        with pytest.raises(Refusal, match="change --out"):
+        with pytest.raises(StatusError, match="change --out"):
             save(["\n"], wrong)
 
 

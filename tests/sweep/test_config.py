@@ -2,7 +2,7 @@
 
 import pytest
 
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import Tokens
 from kettle.sweep.config import Prices, ProblemTable, read_config
 from kettle.sweep.grid import lay_out
@@ -78,7 +78,7 @@ def grid(read, tmp_path):
     ],
 )
 def test_a_mistake_is_named(grid, right, wrong, said):
-    with pytest.raises(Refusal) as refusal:
+    with pytest.raises(StatusError) as refusal:
         grid(GOOD.replace(right, wrong)).episodes()
     assert said in str(refusal.value)
     assert refusal.value.status.exit_code == 2
@@ -95,13 +95,13 @@ def test_a_mistake_is_named(grid, right, wrong, said):
 )
 def test_an_empty_value_does_not_stand_for_the_default(read, right, empty):
     """That would pay for the whole library, or send a key to a server that it is not meant for."""
-    with pytest.raises(Refusal, match=r"line \d+: .* should not be empty"):
+    with pytest.raises(StatusError, match=r"line \d+: .* should not be empty"):
         read(GOOD.replace(right, empty))
 
 
 def test_a_sweep_of_no_episodes_is_refused(grid):
     text = 'problems = "layer_norm"\nbackends = "cuda"\nmodels.model = "replay/best-known"'
-    with pytest.raises(Refusal, match="plays none of the selected problems"):
+    with pytest.raises(StatusError, match="plays none of the selected problems"):
         grid(text).episodes()
 
 
@@ -116,7 +116,7 @@ def test_a_variant_that_part_of_a_selection_has_is_run(grid, selection):
 
 
 def test_a_key_in_the_file_is_refused_without_being_shown(read):
-    with pytest.raises(Refusal, match="the nearest is 'api_key_env'") as refusal:
+    with pytest.raises(StatusError, match="the nearest is 'api_key_env'") as refusal:
         read(GOOD.replace("concurrency = 4", 'api_key = "sk-secret"'))
     assert "sk-secret" not in str(refusal.value)
 

@@ -13,7 +13,7 @@ import pytest
 from rich.console import Console
 
 from kettle.record import log as log_module
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.folder import RunFolder
 from kettle.record.plan import read_plan
 from kettle.record.verdict import Status
@@ -106,7 +106,7 @@ def test_a_change_that_would_alter_episodes_is_refused(site, top, model, said):
     site.run()
     before = logs(site), site.folder.plan.read_bytes()
     site.write(top, m=f'label = "x"\n{model}')
-    with pytest.raises(Refusal, match="another --out") as refusal:
+    with pytest.raises(StatusError, match="another --out") as refusal:
         site.run()
     assert said in str(refusal.value)
     assert (logs(site), site.folder.plan.read_bytes()) == before
@@ -119,7 +119,7 @@ def test_a_problem_that_changed_while_it_was_left_out_is_refused(site):
     assert (site.run().total, len(read_plan(site.folder).episodes)) == (1, 2)
     (site.root / "p1.py").write_text("# other\n")
     site.write(problems=2)
-    with pytest.raises(Refusal, match="text of problem p1 changed"):
+    with pytest.raises(StatusError, match="text of problem p1 changed"):
         site.run()
 
 
@@ -212,7 +212,7 @@ def test_prices_given_later_count_the_earlier_replies(site):
 def test_a_cap_needs_a_price_and_a_refusal_leaves_no_folder(site):
     site.write("max_cost_usd = 1")
     assert "no known price" in preview(site.config, site.folder)[-1]
-    with pytest.raises(Refusal, match="no known price"):
+    with pytest.raises(StatusError, match="no known price"):
         site.run()
     assert not site.folder.root.exists()
 
@@ -285,7 +285,7 @@ def test_two_sweeps_cannot_write_one_folder(site):
     first = threading.Thread(target=site.run)
     first.start()
     wait_for(lambda: site.jobs)
-    with pytest.raises(Refusal, match=rf"Another sweep \(process {os.getpid()} on"):
+    with pytest.raises(StatusError, match=rf"Another sweep \(process {os.getpid()} on"):
         site.run()
     go_on.set()
     first.join()
@@ -307,7 +307,7 @@ def test_a_newer_or_damaged_plan_is_refused(site):
     site.run()
     for text, said in (('{"format": 2}', "upgrade kettle"), ("[", "damaged")):
         site.folder.plan.write_text(text)
-        with pytest.raises(Refusal, match=said):
+        with pytest.raises(StatusError, match=said):
             site.run()
 
 
@@ -322,7 +322,7 @@ def test_a_lost_plan_is_said_and_costs_no_call(site):
 def test_a_folder_that_cannot_be_named_is_wrong_usage(site):
     site.write()
     site.folder = RunFolder(site.root / ("x" * 300))
-    with pytest.raises(Refusal, match="too long"):
+    with pytest.raises(StatusError, match="too long"):
         site.run()
 
 

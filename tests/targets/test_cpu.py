@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from kettle.judge.candidate import Candidate
-from kettle.judge.judge import Judge
+from kettle.judge.client import Judge
 from kettle.judge.options import JudgeOptions
 
 SCRIPT = """

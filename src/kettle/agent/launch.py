@@ -19,7 +19,7 @@ from kettle.problems.source import ProblemSource, find_problem
 from kettle.record.base import Record
 from kettle.record.bench import Backend, Task
 from kettle.record.episode import Episode
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import Header, Limits, ToolSetName, ToolSpec
 from kettle.record.folder import RunFolder
 from kettle.record.log import EpisodeLog
@@ -51,9 +51,9 @@ OpenBench = Callable[[ProblemSource, JudgeOptions], AbstractContextManager[TaskB
 def run_episode(
     plan: Plan, folder: RunFolder, watch: Watcher | None = None, open_bench: OpenBench = Workbench
 ) -> Episode:
-    """Raises Refusal, before any model call, for wrong usage, a bad problem or a missing device."""
+    """Raises StatusError, before any model call, for wrong usage, a bad problem or no device."""
     if plan.tool_set == "single-turn" and plan.limits.turns not in (None, 1):
-        raise Refusal(Status.BAD_PROBLEM, "single-turn has one turn; leave out --max-turns.")
+        raise StatusError(Status.BAD_PROBLEM, "single-turn has one turn; leave out --max-turns.")
     problem, judge = find_problem(plan.problem), judge_options(plan)
     with (
         closing(open_provider(plan.model, os.environ)) as provider,
@@ -69,7 +69,7 @@ def run_episode(
                 message = (
                     f"{log.path} cannot be written ({error.strerror}); its steps so far are kept."
                 )
-                raise Refusal(Status.NOT_JUDGED, message) from None
+                raise StatusError(Status.NOT_JUDGED, message) from None
 
 
 def build_header(plan: Plan, task: Task, provider: Provider) -> Header:
@@ -107,7 +107,7 @@ def judge_options(plan: Plan) -> JudgeOptions:
         return plan.judge
     if plan.judge.target not in ("auto", target):
         message = f"The {plan.backend} back end runs on the {target} target; change one of them."
-        raise Refusal(Status.BAD_PROBLEM, message)
+        raise StatusError(Status.BAD_PROBLEM, message)
     return plan.judge.model_copy(update={"target": target})
 
 
@@ -130,4 +130,4 @@ def start_log(folder: RunFolder, header: Header) -> EpisodeLog:
         # A full disk is the machine's fault; a folder that cannot be one is the user's choice.
         chosen = isinstance(error, FileExistsError | NotADirectoryError | PermissionError)
         message = f"No episode can be written in {folder.root} ({error.strerror}); change --out."
-        raise Refusal(Status.BAD_PROBLEM if chosen else Status.NOT_JUDGED, message) from None
+        raise StatusError(Status.BAD_PROBLEM if chosen else Status.NOT_JUDGED, message) from None

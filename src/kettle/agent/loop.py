@@ -10,7 +10,7 @@ from kettle.agent.prompts import notice_for
 from kettle.agent.providers.base import Halt, Provider
 from kettle.agent.retries import Patience, ask
 from kettle.record.episode import Episode
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import End, Ending, Header, Notice, Reply, Resume, Step
 from kettle.record.log import EpisodeLog
 from kettle.record.verdict import Status
@@ -60,7 +60,7 @@ class Loop:
             return fair_end(episode, halt.ending, str(halt))
         except Interrupted:
             return End(ending=Ending.INTERRUPTED, message="Stopped before its end.")
-        except Refusal as refusal:
+        except StatusError as refusal:
             return refused_end(refusal)
         except Exception as error:
             # The turns so far were paid for, so they get their end and their page even now.
@@ -80,6 +80,6 @@ class Loop:
             self.watch(self.log.episode, event)
 
 
-def refused_end(refusal: Refusal) -> End:
+def refused_end(refusal: StatusError) -> End:
     ours = refusal.status is not Status.BAD_PROBLEM
     return End(ending=Ending.NOT_JUDGED if ours else Ending.BAD_PROBLEM, message=str(refusal))

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from kettle.agent import best_known
 from kettle.judge.bundle import read_bundled
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import Reply, ToolCall
 from kettle.record.folder import LOG_NAME, RunFolder
 from kettle.record.log import read_episode
@@ -45,7 +45,7 @@ def find_replay(name: str) -> dict[TargetName, list[Reply]]:
     if not path.exists():
         names = sorted({stem.removesuffix("-cpu").removesuffix("-cuda") for stem in built_in})
         names.append(best_known.NAME)
-        raise Refusal(
+        raise StatusError(
             Status.BAD_PROBLEM,
             f"There is no replay {name}: give a replay file, an episode's folder or a built-in "
             f"name ({', '.join(names)}); an absolute path is written replay//path.",
@@ -62,7 +62,7 @@ def read_replay(path: Path) -> list[Reply]:
         if not turns:
             raise Mistakes("it has no turns")
     except Mistakes as mistake:
-        raise Refusal(Status.BAD_PROBLEM, f"{path}: {mistake}.") from None
+        raise StatusError(Status.BAD_PROBLEM, f"{path}: {mistake}.") from None
     return turns
 
 

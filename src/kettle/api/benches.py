@@ -52,7 +52,7 @@ class Benches:
         remote: str | None = None,
         token: str | None = None,
     ) -> None:
-        """Raises Refusal for a wrong URL or a missing token."""
+        """Raises StatusError for a wrong URL or a missing token."""
         self._client = None if remote is None else Client(remote, token)
         if gpus is None:
             gpus = () if self._client or size == 1 else visible_gpus()

@@ -8,7 +8,7 @@ from typing import Self, Unpack
 from kettle.api.benches import Bench, Benches
 from kettle.api.inputs import Given, Options, read_options, resolve_candidate, resolve_problem
 from kettle.judge.candidate import Candidate
-from kettle.record.errors import Refusal, verdict_of
+from kettle.record.errors import StatusError, verdict_of
 from kettle.record.verdict import Status, Verdict
 from kettle.sandbox.stopping import Interrupted
 
@@ -40,7 +40,7 @@ class Pool:
         self._copy = functools.partial(type(self), size, gpus=gpus, remote=remote, token=token)
         try:
             self.benches = Benches(size, gpus, remote, token)
-        except Refusal as refusal:
+        except StatusError as refusal:
             raise ValueError(str(refusal)) from None
 
     def __enter__(self) -> Self:
@@ -84,7 +84,7 @@ class Pool:
         judge, timing = read_options(options)
         try:
             source, code = resolve_problem(problem), resolve_candidate(candidate, self._is_remote)
-        except Refusal as refusal:
+        except StatusError as refusal:
             return verdict_of(refusal)
         bench = self.benches.open(source, judge)
         return bench, functools.partial(_judge, bench, code, timing)

@@ -14,6 +14,7 @@ from pydantic import Field
 from kettle.build.cache import Cache, digest
 from kettle.build.commands import LIBRARY, Commands
 from kettle.build.cutlass import blame_absence, find_cutlass
+from kettle.build.directory import CORES, BuildDirectory
 from kettle.build.fast import FastBuild
 from kettle.build.flags import HostFlags
 from kettle.build.inputs import outside_inputs
@@ -23,7 +24,6 @@ from kettle.build.prebuilt import Prebuilt, source_digest
 from kettle.build.spec import ExtensionSpec
 from kettle.build.stock import build_stock
 from kettle.build.toolchain import check_arch, find_toolchain
-from kettle.build.workshop import CORES, Workshop
 from kettle.record.base import Record
 from kettle.record.verdict import Diagnostic, Extension, Status
 
@@ -113,11 +113,11 @@ class Builder:
     def _make(self, commands: Commands, entry: Path) -> None:
         prebuilt = Prebuilt(self._cache, commands.toolchain)
         try:
-            with _workshop(entry) as workshop:
-                outcome = Outcome(errors=FastBuild(commands, workshop, prebuilt).run())
+            with _directory(entry) as directory:
+                outcome = Outcome(errors=FastBuild(commands, directory, prebuilt).run())
         except Declined as reason:
-            with _workshop(entry) as workshop:
-                errors = build_stock(commands, workshop)
+            with _directory(entry) as directory:
+                errors = build_stock(commands, directory)
                 outcome = Outcome(errors=errors, fallback_reason=str(reason))
         if outcome.errors:
             (entry / LIBRARY).unlink(missing_ok=True)
@@ -129,12 +129,12 @@ class _Refused(Exception):
 
 
 @contextlib.contextmanager
-def _workshop(entry: Path) -> Iterator[Workshop]:
+def _directory(entry: Path) -> Iterator[BuildDirectory]:
     """Compilers write only below the entry, and nothing but a copy of the library is kept."""
     folder = entry / "scratch"
     folder.mkdir()
     try:
-        yield Workshop(folder)
+        yield BuildDirectory(folder)
         if (folder / LIBRARY).is_file() and not (folder / LIBRARY).is_symlink():
             shutil.copyfile(folder / LIBRARY, entry / LIBRARY)
     finally:

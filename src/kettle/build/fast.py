@@ -10,6 +10,7 @@ from kettle.build import device_headers
 from kettle.build.blame import Blame
 from kettle.build.commands import Commands, system_includes
 from kettle.build.diagnostics import compile_errors
+from kettle.build.directory import BuildDirectory
 from kettle.build.eligibility import check_eligible, uses_torch
 from kettle.build.flags import HostFlags, host_flags, host_share, shell_words
 from kettle.build.link import base_name, link
@@ -19,7 +20,6 @@ from kettle.build.prebuilt import NATIVE, Prebuilt
 from kettle.build.spec import CPP_FILE, CUDA_FILE
 from kettle.build.split import Split, split
 from kettle.build.tokens import closing, scan
-from kettle.build.workshop import Workshop
 
 _MAIN, _HOST, _DEVICE = "module.cpp", "host.cpp", "device.cu"
 _STATIC_STUBS_SINCE = (12, 8)
@@ -45,11 +45,11 @@ class _Step:
 @dataclass(frozen=True)
 class FastBuild:
     commands: Commands
-    workshop: Workshop
+    directory: BuildDirectory
     prebuilt: Prebuilt
 
     def run(self) -> list[CompilerError]:
-        """Leaves the library in the workshop, returns the source's errors, or raises Declined."""
+        """Leaves the library in the directory, returns the source's errors, or raises Declined."""
         files = self.commands.spec.files()
         if broken := plain_errors(self.commands.spec):
             return broken
@@ -65,9 +65,9 @@ class FastBuild:
         if any(step.errors for step in steps):
             return _sure_errors(steps)
         objects = [f"{step.name}.o" for step in steps]
-        if any(_DEFINES_MODULE in (self.workshop.folder / each).read_bytes() for each in objects):
+        if any(_DEFINES_MODULE in (self.directory.folder / each).read_bytes() for each in objects):
             objects.append(str(runtime.result()))
-        return _sure_link_errors(link(self.commands, self.workshop, objects), halves)
+        return _sure_link_errors(link(self.commands, self.directory, objects), halves)
 
     def _start_cuda(
         self, pool: ThreadPoolExecutor, source: str, halves: Split | None
@@ -110,7 +110,7 @@ class FastBuild:
 
     def _instances(self, halves: Split) -> str:
         """A use of each template kernel that the host side launches, which makes nvcc emit it."""
-        listing = self.workshop.run(["nm", "--undefined-only", "--demangle", f"{_HOST}.o"])
+        listing = self.directory.run(["nm", "--undefined-only", "--demangle", f"{_HOST}.o"])
         symbols = re.findall(r"^ +U (void .*)", listing.output, re.MULTILINE)
         wanted = [s for s in symbols if base_name(s) in halves.template_kernels and "<" in s]
         return "\n".join(
@@ -126,8 +126,8 @@ class FastBuild:
         return self._compile(name, level + text, command, blame)
 
     def _compile(self, name: str, text: str, command: Sequence[str], blame: Blame) -> _Step:
-        self.workshop.write(name, text)
-        done = self.workshop.run([*command, "-c", name, "-o", f"{name}.o"])
+        self.directory.write(name, text)
+        done = self.directory.run([*command, "-c", name, "-o", f"{name}.o"])
         return _Step(name, compile_errors(done.output) if done.returncode else [], blame)
 
     def _host_flags(self, flags: Sequence[str]) -> HostFlags:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from kettle.build.commands import LIBRARY, Commands
 from kettle.build.diagnostics import link_errors, undefined_symbols
+from kettle.build.directory import BuildDirectory
 from kettle.build.outcome import CompilerError
 from kettle.build.tokens import scan
-from kettle.build.workshop import Workshop
 
 # Python, and the libraries that torch has loaded, supply these at import.
 _SUPPLIED = re.compile(
@@ -20,11 +20,13 @@ _NO_MODULE = (
 )
 
 
-def link(commands: Commands, workshop: Workshop, objects: Sequence[str]) -> list[CompilerError]:
-    done = workshop.run(commands.link(objects))
+def link(
+    commands: Commands, directory: BuildDirectory, objects: Sequence[str]
+) -> list[CompilerError]:
+    done = directory.run(commands.link(objects))
     if done.returncode != 0:
         return link_errors(done.output)
-    library = workshop.folder / LIBRARY
+    library = directory.folder / LIBRARY
     if library.is_symlink() or not library.is_file():
         return [CompilerError(message="the linker wrote no library; check extra_ldflags")]
     init = f"PyInit_{commands.module}\0".encode()

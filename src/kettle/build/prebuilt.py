@@ -10,11 +10,11 @@ from pathlib import Path
 from kettle.build.cache import Cache, digest
 from kettle.build.commands import plain_cxx, system_includes
 from kettle.build.diagnostics import compile_errors
+from kettle.build.directory import BuildDirectory
 from kettle.build.flags import HostFlags
 from kettle.build.outcome import Declined
 from kettle.build.toolchain import Toolchain, Toolkit
 from kettle.build.vocabulary import declared_names
-from kettle.build.workshop import Workshop
 
 NATIVE = Path(__file__).with_name("native")
 # Some distributions define it along with -O, which would tie the header to the level.
@@ -75,13 +75,13 @@ class Prebuilt:
 
     def _accepts(self, made_with: Sequence[str], used_with: Sequence[str]) -> bool:
         def ask(folder: Path) -> None:
-            workshop, compiler = Workshop(folder), [*plain_cxx(self.toolchain), _ANY_LEVEL]
-            workshop.write("probe.h", "#include <cmath>")
-            workshop.run([*compiler, *made_with, "-x", "c++-header", "probe.h"])
-            workshop.write("probe.h", "#error the precompiled header was refused")
+            directory, compiler = BuildDirectory(folder), [*plain_cxx(self.toolchain), _ANY_LEVEL]
+            directory.write("probe.h", "#include <cmath>")
+            directory.run([*compiler, *made_with, "-x", "c++-header", "probe.h"])
+            directory.write("probe.h", "#error the precompiled header was refused")
             use = ["-include", "probe.h", "-fsyntax-only", "-x", "c++", os.devnull]
-            if workshop.run([*compiler, *used_with, *use]).returncode == 0:
-                workshop.write("accepted", "")
+            if directory.run([*compiler, *used_with, *use]).returncode == 0:
+                directory.write("accepted", "")
             (folder / "probe.h.gch").unlink(missing_ok=True)
 
         key = self._key("probe", "", [*made_with, "", *used_with])
@@ -104,7 +104,7 @@ class Prebuilt:
         return f"{kind}-{digest(tools, shared, sources, flags, processor(flags))}"
 
     def _make_header(self, folder: Path, flags: Sequence[str]) -> None:
-        Workshop(folder).write("prefix.h", (NATIVE / "prefix.h").read_text())
+        BuildDirectory(folder).write("prefix.h", (NATIVE / "prefix.h").read_text())
         command = [*plain_cxx(self.toolchain), *system_includes([NATIVE]), _ANY_LEVEL, *flags]
         _run(folder, [*command, "-x", "c++-header", "prefix.h", "-o", "prefix.h.gch"])
 
@@ -115,7 +115,7 @@ class Prebuilt:
     def _make_vocabulary(self, folder: Path, toolkit: Toolkit | None) -> None:
         torch = self.toolchain.torch
         headers = ["torch/extension.h", *(["cuda.h"] if toolkit else [])]
-        Workshop(folder).write("all.cpp", "\n".join(f"#include <{name}>" for name in headers))
+        BuildDirectory(folder).write("all.cpp", "\n".join(f"#include <{name}>" for name in headers))
         command = [*plain_cxx(self.toolchain), "-dD"]
         if toolkit:
             command = [toolkit.nvcc.path, torch.standard, *system_includes(torch.includes)]
@@ -123,11 +123,11 @@ class Prebuilt:
         _run(folder, [*command, "-E", "all.cpp", "-o", "all.ii"])
         names = declared_names((folder / "all.ii").read_text(errors="replace"))
         (folder / "all.ii").unlink()
-        Workshop(folder).write("names.txt", "\n".join(sorted(names)))
+        BuildDirectory(folder).write("names.txt", "\n".join(sorted(names)))
 
 
 def _run(folder: Path, command: Sequence[str]) -> None:
-    done = Workshop(folder).run(command)
+    done = BuildDirectory(folder).run(command)
     if done.returncode != 0:
         raise Declined(f"torch's headers did not compile: {compile_errors(done.output)[0].message}")
 

@@ -4,22 +4,22 @@ from concurrent.futures import ThreadPoolExecutor
 
 from kettle.build.commands import Commands
 from kettle.build.diagnostics import compile_errors
+from kettle.build.directory import BuildDirectory
 from kettle.build.flags import shell_words
 from kettle.build.link import link
 from kettle.build.outcome import CompilerError
 from kettle.build.spec import CUDA_FILE
-from kettle.build.workshop import Workshop
 
 
-def build_stock(commands: Commands, workshop: Workshop) -> list[CompilerError]:
-    """Leaves the library in the workshop, or returns the errors."""
+def build_stock(commands: Commands, directory: BuildDirectory) -> list[CompilerError]:
+    """Leaves the library in the directory, or returns the errors."""
     files = commands.spec.files()
     for name, text in files.items():
-        workshop.write(name, text)
+        directory.write(name, text)
     with ThreadPoolExecutor() as pool:
-        runs = list(pool.map(workshop.run, [_command(commands, name) for name in files]))
+        runs = list(pool.map(directory.run, [_command(commands, name) for name in files]))
     errors = [error for done in runs if done.returncode for error in compile_errors(done.output)]
-    return errors or link(commands, workshop, [f"{name}.o" for name in files])
+    return errors or link(commands, directory, [f"{name}.o" for name in files])
 
 
 def _command(commands: Commands, name: str) -> list[str]:

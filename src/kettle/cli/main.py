@@ -21,7 +21,7 @@ from kettle.cli.run import run
 from kettle.cli.score import score
 from kettle.cli.serve import serve
 from kettle.cli.sweep import sweep
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
@@ -60,7 +60,7 @@ def _root(
 def main() -> None:
     try:
         app(prog_name="kettle")
-    except Refusal as refusal:
+    except StatusError as refusal:
         if "--json" in sys.argv:
             show(json.dumps({"format": 1, "status": refusal.status, "message": str(refusal)}))
         else:

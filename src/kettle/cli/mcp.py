@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from kettle.cli import options as shared
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.verdict import Status
 
 
@@ -24,7 +24,7 @@ def mcp(
     """Give a coding agent the tools, as an MCP server on stdin and stdout."""
     if importlib.util.find_spec("mcp") is None:
         message = 'The MCP SDK is not installed: run `pip install ".[mcp]"` in a clone of kettle.'
-        raise Refusal(Status.NOT_JUDGED, message)
+        raise StatusError(Status.NOT_JUDGED, message)
     import anyio
 
     from kettle.api.benches import Benches

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import typer
 
-from kettle.record.errors import Refusal, verdict_of
+from kettle.record.errors import StatusError, verdict_of
 from kettle.record.verdict import Verdict, printable
 from kettle.tools.replies import describe_verdict
 
@@ -17,7 +17,7 @@ def show(text: str, err: bool = False) -> None:
 def conclude(judge: Callable[[], Verdict], as_json: bool) -> NoReturn:
     try:
         verdict = judge()
-    except Refusal as refusal:
+    except StatusError as refusal:
         verdict = verdict_of(refusal)
     if as_json:
         typer.echo(verdict.model_dump_json(indent=2))

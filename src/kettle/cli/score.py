@@ -23,7 +23,7 @@ def score(
     """Score a run: correctness, fast_p, speedup, pass@k and cost, with intervals."""
     from json import dumps
 
-    from kettle.record.errors import Refusal
+    from kettle.record.errors import StatusError
     from kettle.record.folder import RunFolder
     from kettle.record.verdict import Status
     from kettle.report.wording import showable
@@ -32,7 +32,7 @@ def score(
     from kettle.score.tables import as_csv, as_table
 
     if json and csv:
-        raise Refusal(Status.BAD_PROBLEM, "--json and --csv exclude each other; give one.")
+        raise StatusError(Status.BAD_PROBLEM, "--json and --csv exclude each other; give one.")
     parts = read_parts(by or [])
     scores = score_run(read_run(RunFolder(folder)), parts)
     if json:

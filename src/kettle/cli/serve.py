@@ -11,7 +11,7 @@ import typer
 
 from kettle.cli.options import positive
 from kettle.cli.output import show
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.text import read_source
 from kettle.record.verdict import Status
 
@@ -60,7 +60,7 @@ def serve(
             message = (
                 f'{module} is not installed: run `pip install ".[serve]"` in a clone of kettle.'
             )
-            raise Refusal(Status.NOT_JUDGED, message)
+            raise StatusError(Status.NOT_JUDGED, message)
     from kettle.judge.options import JudgeOptions
     from kettle.serve.http import server
     from kettle.serve.http.service import Limits

@@ -16,7 +16,7 @@ from kettle.judge.candidate import Candidate
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource
 from kettle.record.base import Record
-from kettle.record.errors import Refusal, verdict_of
+from kettle.record.errors import StatusError, verdict_of
 from kettle.record.text import read_source
 from kettle.record.verdict import Status, TargetName, Verdict
 from kettle.score.cohort import PS
@@ -101,7 +101,7 @@ class _Judging:
     def _one(self, bench: Bench, problem: ProblemSource, sample: Sample) -> Verdict:
         try:
             text = read_source(sample.path, "candidate")
-        except Refusal as refusal:
+        except StatusError as refusal:
             return verdict_of(refusal)
         # Without the defaults, an option that a later release adds leaves the key as it is.
         settings = self._options.model_dump_json(exclude_defaults=True)
@@ -118,7 +118,7 @@ class _Judging:
         """An audit that began without a GPU must not mix those verdicts with a GPU's."""
         if (self._options.target, verdict.target) != ("auto", "cpu"):
             return False
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(StatusError):
             self._target = self._target or bench.task().target
         return self._target == "cuda"
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from kettle.problems.catalogue import leading_id
 from kettle.problems.source import ProblemSource, find_problems
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.units import format_bytes
 from kettle.record.verdict import Status
 
@@ -99,5 +99,5 @@ def _require_distinct(named: Iterable[tuple[object, str]]) -> None:
             raise _refusal(f"{seen[numbers]} and {name} have the same numbers: remove one.")
 
 
-def _refusal(message: str) -> Refusal:
-    return Refusal(Status.BAD_PROBLEM, message)
+def _refusal(message: str) -> StatusError:
+    return StatusError(Status.BAD_PROBLEM, message)

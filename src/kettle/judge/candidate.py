@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Iterator
 
 from kettle.record.base import Record
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.text import MAX_SOURCE_BYTES, normalise
 from kettle.record.units import format_bytes
 from kettle.record.verdict import Diagnostic, Status
@@ -49,13 +49,13 @@ class Candidate(Record):
         """Raises a `syntax_error`."""
         if len(self.code) > MAX_SOURCE_BYTES:
             message = f"The candidate is over the limit of {format_bytes(MAX_SOURCE_BYTES)}."
-            raise Refusal(Status.SYNTAX_ERROR, message)
+            raise StatusError(Status.SYNTAX_ERROR, message)
         try:
             return _parse(self.code)
         except SyntaxError as error:
             where = f" at line {error.lineno}" if error.lineno else ""
             found = self.diagnostic(error.lineno, error.msg)
-            raise Refusal(Status.SYNTAX_ERROR, f"{error.msg}{where}.", [found]) from error
+            raise StatusError(Status.SYNTAX_ERROR, f"{error.msg}{where}.", [found]) from error
 
     def diagnostic(self, line: int | None, message: str) -> Diagnostic:
         lines = self.code.split("\n")

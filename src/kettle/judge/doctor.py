@@ -8,11 +8,11 @@ from kettle.build.outcome import MachineFault
 from kettle.build.toolchain import find_cxx, find_nvcc, find_torch
 from kettle.judge import languages
 from kettle.judge.candidate import Candidate
-from kettle.judge.judge import Judge, cache_folder
+from kettle.judge.client import Judge, cache_folder
 from kettle.judge.options import JudgeOptions
 from kettle.judge.programs import find_program
 from kettle.record.base import Record
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 
 _SUPPORTED_TORCH = ("2.11.", "2.12.", "2.13.")
 _GET_TORCH = "run `pip install torch==2.13.0`, or see pytorch.org for a build that suits your GPU"
@@ -47,7 +47,7 @@ def examine() -> list[Part]:
     with Judge(None, JudgeOptions()) as judge:
         try:
             device = judge.device
-        except Refusal as refusal:
+        except StatusError as refusal:
             return [*parts, Part(name="Judge", found=False, detail=str(refusal), required=True)]
         active = judge.build(Candidate(code="class ModelNew: ...")).guards
     has_gpu = device.target == "cuda"

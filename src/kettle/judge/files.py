@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kettle.judge.candidate import Candidate
-from kettle.judge.judge import Judge
+from kettle.judge.client import Judge
 from kettle.judge.options import JudgeOptions
 from kettle.record.text import read_source
 from kettle.record.verdict import Verdict

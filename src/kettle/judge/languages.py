@@ -12,7 +12,7 @@ from kettle.build.cutlass import GET_CUTLASS, find_cutlass
 from kettle.build.toolchain import find_cxx, find_nvcc
 from kettle.judge.candidate import Candidate
 from kettle.record.bench import Backend
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.verdict import Status, TargetName
 
 _GET_NVCC = "install NVIDIA's CUDA toolkit, or set CUDA_HOME"
@@ -99,7 +99,7 @@ def require(backend: Backend, versions: Mapping[str, str]) -> None:
     """`versions` is what `installed` gave on the judge's machine. Raises `not_judged`."""
     if backend not in versions:
         title, advice = LANGUAGES[backend].title, remedy(backend, "cuda" in versions)
-        raise Refusal(Status.NOT_JUDGED, f"{title} is not installed for the judge: {advice}.")
+        raise StatusError(Status.NOT_JUDGED, f"{title} is not installed for the judge: {advice}.")
 
 
 def imported_by(candidate: Candidate) -> list[Backend]:
@@ -120,7 +120,7 @@ def check_usable(candidate: Candidate, target: TargetName, build_only: bool) -> 
             require(backend, installed())
         if not build_only and language.target not in (None, target):
             message = f"There is no GPU to run this {language.title} candidate on."
-            raise Refusal(Status.NOT_JUDGED, message)
+            raise StatusError(Status.NOT_JUDGED, message)
 
 
 def kernel_matcher(candidate: Candidate) -> Callable[[str], bool]:

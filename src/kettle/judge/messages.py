@@ -106,7 +106,7 @@ class Traced(Record):
     unjoined: str | None
 
 
-class Conduct(Record):
+class TamperCheck(Record):
     """What the candidate did to its process."""
 
     settings: dict[str, str]

@@ -18,6 +18,12 @@ class JudgeOptions(Record):
     target: TargetChoice = "auto"
     precision: Precision = "fp32"
     allow_pytorch: bool = False
+    allow_output_reuse: bool = False
+    """Accept a candidate whose next call overwrites its output, as a CUDA graph's replay does."""
+    allow_model_class: bool = False
+    """Take a class named `Model` for the candidate's where the file has no `ModelNew`."""
+    sanitize: bool = False
+    """Whether memcheck and racecheck are part of a final verdict."""
     timeout_s: PositiveFloat = 120
     """For the candidate's own code in one verdict, builds aside."""
     seed: int | None = None
@@ -35,7 +41,7 @@ class JudgeOptions(Record):
         return int(min(self.memory_gb, _MOST_MEMORY_GB) * 2**30)
 
 
-class Scope(Record):
+class CheckRequest(Record):
     """What one verdict covers, beyond the correctness trials."""
 
     seed: int

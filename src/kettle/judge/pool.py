@@ -10,7 +10,7 @@ from typing import Literal
 
 import pynvml
 
-from kettle.judge.judge import Judge
+from kettle.judge.client import Judge
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource
 from kettle.sandbox.stopping import Interrupted, check_for_stop, stoppable

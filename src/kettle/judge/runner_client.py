@@ -18,10 +18,10 @@ from kettle.judge import languages
 from kettle.judge.candidate import NO_MODEL, Candidate
 from kettle.judge.messages import Failure, Loaded, Reply, Started
 from kettle.judge.options import JudgeOptions
-from kettle.judge.processes import Child, Ended, Spawner, describe_exit
+from kettle.judge.process.child import Child, Ended, Spawner, describe_exit
 from kettle.problems.source import ProblemSource
 from kettle.record.base import Record
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.units import format_bytes
 from kettle.record.verdict import Status, TargetName
 
@@ -40,7 +40,7 @@ _STATUSES = {
 
 
 @dataclass(frozen=True)
-class Workshop:
+class RunnerFactory:
     """What every runner of one judge is made with."""
 
     spawner: Spawner
@@ -65,24 +65,24 @@ class RunnerClient:
     """The runner is frozen between commands, so it can neither work ahead nor disturb others."""
 
     def __init__(
-        self, workshop: Workshop, candidate: Candidate | None, build_only: bool = False
+        self, factory: RunnerFactory, candidate: Candidate | None, build_only: bool = False
     ) -> None:
         """Without a candidate, the runner is for the reference."""
-        self._workshop = workshop
+        self._factory = factory
         self._build_only = build_only
         self._is_reference = candidate is None
         self.candidate = candidate or Candidate(code="")
-        self.left_s = workshop.options.timeout_s
+        self.left_s = factory.options.timeout_s
         self.builds = Builds()
         self.guards: list[str] = []
         self._has_interpreted = False
-        self._memory_bytes = workshop.options.memory_bytes
+        self._memory_bytes = factory.options.memory_bytes
         digest = hashlib.sha256(self.candidate.code.encode()).hexdigest()[:16]
         self.child = Child(
-            workshop.spawner,
+            factory.spawner,
             "runner",
             scratch=f"candidate-{digest}" if candidate else "reference",
-            target=workshop.target,
+            target=factory.target,
             build_only=build_only,
             memory_bytes=self._memory_bytes,
         )
@@ -95,20 +95,20 @@ class RunnerClient:
         except (Ended, TimeoutError) as error:
             self.child.end()
             cause = str(self.child.printed).strip().rpartition("\n")[2] or "no reason given"
-            raise Refusal(Status.NOT_JUDGED, f"A runner could not start: {cause}") from error
+            raise StatusError(Status.NOT_JUDGED, f"A runner could not start: {cause}") from error
         watched = ["time", "processes", "output", "environment"]
         self.guards = [*watched, *Started.model_validate(reply.result).guards]
 
     def load(self, problem: ProblemSource | None) -> list[str]:
         """Import the candidate, building what it asks for. Returns warnings."""
-        languages.check_usable(self.candidate, self._workshop.target, self._build_only)
+        languages.check_usable(self.candidate, self._factory.target, self._build_only)
         self._import_languages()
         loaded = self.ask(
             Loaded,
             "load_candidate",
             candidate=self.candidate,
             problem=problem,
-            arch=self._workshop.arch,
+            arch=self._factory.arch,
             build_only=self._build_only,
         )
         if self.builds.failed and not any(each.status.passed for each in self.builds.results):
@@ -123,9 +123,9 @@ class RunnerClient:
             language = languages.LANGUAGES[backend]
             try:
                 self.tell("load_language", module=language.module)
-            except Refusal as refusal:
+            except StatusError as refusal:
                 message = f"{language.title} is installed, but cannot be imported: {refusal}"
-                raise Refusal(Status.NOT_JUDGED, message) from refusal
+                raise StatusError(Status.NOT_JUDGED, message) from refusal
         self.left_s = left_s
 
     def ask(self, kind: type[R], command: str, **arguments: object) -> R:
@@ -138,17 +138,17 @@ class RunnerClient:
     def tell(self, command: str, descriptors: Sequence[int] = (), **arguments: object) -> object:
         try:
             return self._tell(command, descriptors, arguments)
-        except Refusal as refusal:
+        except StatusError as refusal:
             if self._is_reference:
                 message = f"The reference could not be timed: {refusal}"
-                raise Refusal(Status.NOT_JUDGED, message) from refusal
+                raise StatusError(Status.NOT_JUDGED, message) from refusal
             raise
 
     def _tell(self, command: str, descriptors: Sequence[int], arguments: object) -> object:
         self.wait_for_start()
         reply = self._exchange((command, arguments), descriptors)
         while reply.build or reply.interpreting:
-            self._has_interpreted |= reply.interpreting and self._workshop.target == "cpu"
+            self._has_interpreted |= reply.interpreting and self._factory.target == "cpu"
             reply = self._exchange(reply.build and self._build(reply.build))
         if reply.failure:
             raise self._refusal(reply.failure)
@@ -172,10 +172,10 @@ class RunnerClient:
             self.child.end(wait=True)
             if self._has_interpreted:
                 cause = "Triton's interpreter ran out of time: use a GPU, or raise --timeout."
-                raise Refusal(Status.NOT_JUDGED, cause) from error
-            limit_s = self._workshop.options.timeout_s
+                raise StatusError(Status.NOT_JUDGED, cause) from error
+            limit_s = self._factory.options.timeout_s
             message_text = f"The candidate was still running after its limit of {limit_s:g} s."
-            raise Refusal(Status.TIMEOUT, message_text) from error
+            raise StatusError(Status.TIMEOUT, message_text) from error
         except Ended as error:
             raise self._death() from error
         except ValidationError as error:
@@ -184,66 +184,66 @@ class RunnerClient:
     def _check_limits(self) -> None:
         if self.child.printed.total_bytes > _MAX_PRINTED_BYTES:
             message = f"The candidate printed more than {format_bytes(_MAX_PRINTED_BYTES)}."
-            raise Refusal(Status.RUNTIME_ERROR, message)
+            raise StatusError(Status.RUNTIME_ERROR, message)
         group = _process_group(self.child.pid)
         if len(group) > _MAX_PROCESSES:
             message = f"The candidate started more than {_MAX_PROCESSES} processes."
-            raise Refusal(Status.RUNTIME_ERROR, message)
+            raise StatusError(Status.RUNTIME_ERROR, message)
         if group.get(self.child.pid, (True, 0))[0]:
             raise Ended
         if sum(size for _, size in group.values()) > self._memory_bytes:
             message = f"The candidate used more than {format_bytes(self._memory_bytes)} of memory."
-            raise Refusal(Status.OUT_OF_MEMORY, message)
+            raise StatusError(Status.OUT_OF_MEMORY, message)
 
-    def _death(self) -> Refusal:
+    def _death(self) -> StatusError:
         code = self.child.end(wait=True)
         if code is None:
-            return Refusal(Status.NOT_JUDGED, "The judge's parent process has died.")
-        return Refusal(Status.RUNTIME_ERROR, f"The candidate's process {describe_exit(code)}.")
+            return StatusError(Status.NOT_JUDGED, "The judge's parent process has died.")
+        return StatusError(Status.RUNTIME_ERROR, f"The candidate's process {describe_exit(code)}.")
 
     def _build(self, spec: ExtensionSpec) -> BuildResult:
         if len(self.builds.results) >= _MAX_BUILDS:
             message = f"The candidate called load_inline more than {_MAX_BUILDS} times."
-            raise Refusal(Status.RUNTIME_ERROR, f"{message} Call it once, at import.")
+            raise StatusError(Status.RUNTIME_ERROR, f"{message} Call it once, at import.")
         started = time.monotonic()
-        result = self._workshop.builder.build(spec, self.candidate.code, self._workshop.arch)
+        result = self._factory.builder.build(spec, self.candidate.code, self._factory.arch)
         self.builds.seconds += time.monotonic() - started
         self.builds.has_cuda |= spec.needs_cuda and result.status.passed
         self.builds.results.append(result)
         if result.status is Status.NOT_JUDGED:
-            raise Refusal(result.status, result.message, result.diagnostics)
+            raise StatusError(result.status, result.message, result.diagnostics)
         return result
 
-    def _refusal(self, failure: Failure) -> Refusal:
+    def _refusal(self, failure: Failure) -> StatusError:
         if failed := self.builds.failed:
             return self._build_refusal(failed)
         if failure.kind == "no_model":
             built = "The extension builds, but the" if self.builds.results else "The"
-            return Refusal(Status.NO_MODEL, built + NO_MODEL.removeprefix("The"))
-        if failure.kind == "gpu" and self._workshop.target == "cpu":
+            return StatusError(Status.NO_MODEL, built + NO_MODEL.removeprefix("The"))
+        if failure.kind == "gpu" and self._factory.target == "cpu":
             if self._needs_gpu():
                 return self._no_gpu()
             message = f"The candidate cannot run on the cpu target ({failure.message})."
-            return Refusal(Status.NOT_JUDGED, message)
+            return StatusError(Status.NOT_JUDGED, message)
         found = [self.candidate.diagnostic(failure.line, failure.message)] if failure.line else []
         where = f" at line {failure.line}" if failure.line else ""
         status = _STATUSES.get(failure.kind, Status.RUNTIME_ERROR)
-        return Refusal(status, f"{failure.message.rstrip('.')}{where}.", found)
+        return StatusError(status, f"{failure.message.rstrip('.')}{where}.", found)
 
-    def _build_refusal(self, failed: BuildResult) -> Refusal:
+    def _build_refusal(self, failed: BuildResult) -> StatusError:
         also = "" if self.candidate.defines_model() else f" {NO_MODEL}"
-        return Refusal(failed.status, failed.message + also, failed.diagnostics)
+        return StatusError(failed.status, failed.message + also, failed.diagnostics)
 
     def _needs_gpu(self) -> bool:
-        return self.builds.has_cuda and self._workshop.target == "cpu"
+        return self.builds.has_cuda and self._factory.target == "cpu"
 
-    def _no_gpu(self) -> Refusal:
+    def _no_gpu(self) -> StatusError:
         message = "There is no GPU to run this CUDA candidate on; its extension builds."
-        return Refusal(Status.NOT_JUDGED, message)
+        return StatusError(Status.NOT_JUDGED, message)
 
 
-def _forged() -> Refusal:
-    return Refusal(Status.INVALID, "The candidate interfered with the judge's messages.")
+def _forged() -> StatusError:
+    return StatusError(Status.INVALID, "The candidate interfered with the judge's messages.")
 
 
 def _process_group(leader: int) -> dict[int, tuple[bool, int]]:

@@ -5,12 +5,12 @@ from typing import Any
 
 from kettle.judge.candidate import Candidate
 from kettle.judge.runner_client import RunnerClient
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.verdict import Seconds, Status, Verdict
 
 
 def make_verdict(
-    outcome: Refusal | tuple[Status, str],
+    outcome: StatusError | tuple[Status, str],
     candidate: Candidate,
     runner: RunnerClient | None,
     started: float,
@@ -18,7 +18,7 @@ def make_verdict(
     **more: Any,
 ) -> Verdict:
     """`started` is on the monotonic clock."""
-    if isinstance(outcome, Refusal):
+    if isinstance(outcome, StatusError):
         more["diagnostics"] = outcome.diagnostics
         outcome = (outcome.status, str(outcome))
     warnings = [candidate.note, *warnings] if candidate.note else list(warnings)

@@ -1,4 +1,4 @@
-"""A model's tensors by name, and the blueprint from which a runner builds the same ones."""
+"""A model's tensors by name, and the spec from which a runner builds the same ones."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ _SAMPLE_SIZE = 8
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class WeightSpec:
     init_inputs: bytes
     seed: int
     training: bool
@@ -47,9 +47,9 @@ def entry_of(name: str, tensor: torch.Tensor) -> Entry:
     return Entry(name, tuple(tensor.shape), tuple(sample.tolist()))
 
 
-def make_ready(model: torch.nn.Module, blueprint: Blueprint, device: torch.device) -> None:
+def make_ready(model: torch.nn.Module, spec: WeightSpec, device: torch.device) -> None:
     model.to(device)
-    if blueprint.dtype is not torch.float32:
-        model.to(blueprint.dtype)
-    if not blueprint.training:
+    if spec.dtype is not torch.float32:
+        model.to(spec.dtype)
+    if not spec.training:
         model.eval()

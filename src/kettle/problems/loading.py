@@ -17,11 +17,12 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from kettle.problems.popcorn import Popcorn
 from kettle.problems.sizes import Sizes
 from kettle.problems.source import ProblemSource
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.verdict import Precision, Status
 
 DTYPES: dict[Precision, torch.dtype] = {
     "fp32": torch.float32,
+    "tf32": torch.float32,
     "fp16": torch.float16,
     "bf16": torch.bfloat16,
 }
@@ -59,7 +60,7 @@ def problem_code(doing: str) -> Iterator[None]:
     """Blame the problem for what is raised in here, and the machine for a lack of memory."""
     try:
         yield
-    except Refusal:
+    except StatusError:
         raise
     except (Exception, SystemExit) as error:
         lines = [
@@ -69,8 +70,8 @@ def problem_code(doing: str) -> Iterator[None]:
         cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:300]}"
         if is_out_of_memory(error):
             message = f"The problem does not fit in this machine's memory ({doing}): {cause}"
-            raise Refusal(Status.NOT_JUDGED, message) from error
-        raise Refusal(Status.BAD_PROBLEM, f"{doing} failed{where}: {cause}") from error
+            raise StatusError(Status.NOT_JUDGED, message) from error
+        raise StatusError(Status.BAD_PROBLEM, f"{doing} failed{where}: {cause}") from error
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -95,7 +96,7 @@ class Problem:
         missing = [name for name in ("Model", "get_inputs") if not hasattr(self.module, name)]
         if missing:
             message = f"The problem defines no {' and no '.join(missing)}."
-            raise Refusal(Status.BAD_PROBLEM, message)
+            raise StatusError(Status.BAD_PROBLEM, message)
         self.inputs_vary = False
         self.init_varies = False
         self._draws_on_device = True

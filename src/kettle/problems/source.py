@@ -12,7 +12,7 @@ from pathlib import Path
 from kettle.problems.catalogue import Entry, file_entry, folder_entries, library
 from kettle.problems.variants import SMALL, materialise
 from kettle.record.base import Record
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.text import normalise, read_source
 from kettle.record.verdict import Status
 
@@ -208,5 +208,5 @@ def _read(entry: Entry) -> ProblemSource:
     )
 
 
-def _refusal(message: str) -> Refusal:
-    return Refusal(Status.BAD_PROBLEM, message)
+def _refusal(message: str) -> StatusError:
+    return StatusError(Status.BAD_PROBLEM, message)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from kettle.judge import device_lock
-from kettle.judge.solo_job import SoloJob
-from kettle.profile import ncu_pages, solo
+from kettle.judge.standalone_job import StandaloneJob
+from kettle.profile import ncu_pages, standalone
 from kettle.profile.bounds import Unavailable, bounded, rate
 from kettle.profile.places import line_of
 from kettle.record.device import Device
@@ -26,25 +26,27 @@ _SOURCE_PAGE = ("--page", "source", "--print-source", "cuda,sass")
 
 
 def measure_counters(
-    job: SoloJob, launches: Sequence[Launch], device: Device, timeout_s: float
+    job: StandaloneJob, launches: Sequence[Launch], device: Device, timeout_s: float
 ) -> list[KernelCounters]:
-    ncu, (names, count) = solo.require("ncu"), choose(launches)
+    ncu, (names, count) = standalone.require("ncu"), choose(launches)
     if not names:
         raise Unavailable("no kernel was launched")
-    with solo.scratch() as folder:
+    with standalone.scratch() as folder:
         with device_lock.hold(device, alone=True):
-            done = solo.run_solo(job, ncu_command(ncu, names, count), folder, timeout_s)
+            done = standalone.run_standalone(job, ncu_command(ncu, names, count), folder, timeout_s)
         if "ERR_NVGPUCTRPERM" in done.output:
             raise Unavailable("the driver lets only administrators read them (ERR_NVGPUCTRPERM)")
         if not (folder / _REPORT).is_file():
-            raise Unavailable(f"ncu profiled nothing: {solo.cause_of(done)}")
+            raise Unavailable(f"ncu profiled nothing: {standalone.cause_of(done)}")
         with ThreadPoolExecutor() as pool:
             pages = pool.map(partial(_page, ncu, folder), (_RAW_PAGE, _SOURCE_PAGE))
             raw, source = pages
     lines = ncu_pages.blamed_lines(source, partial(line_of, job))
     if kernels := join(ncu_pages.raw_rows(raw), launches, lines, device.bandwidth_gb_s):
         return kernels
-    raise Unavailable(f"ncu's report has none of the kernels: {raw[-150:]} {solo.cause_of(done)}")
+    raise Unavailable(
+        f"ncu's report has none of the kernels: {raw[-150:]} {standalone.cause_of(done)}"
+    )
 
 
 def choose(launches: Sequence[Launch]) -> tuple[list[str], int]:
@@ -88,7 +90,7 @@ def ncu_command(ncu: str, names: Sequence[str], count: int) -> list[str]:
 
 def _page(ncu: str, folder: Path, page: Sequence[str]) -> str:
     # A home of its own: ncu unpacks files there, and reads settings from the working folder.
-    with solo.scratch() as home:
+    with standalone.scratch() as home:
         command = [ncu, "--import", str(folder / _REPORT), "--csv", *page]
         return run_confined(command, home, _READ_TIMEOUT_S, {"HOME": str(home)}).output
 

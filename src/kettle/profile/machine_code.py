@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from kettle.profile import solo
+from kettle.profile import standalone
 from kettle.profile.bounds import Unavailable
 from kettle.sandbox.command import run_confined
 
@@ -43,15 +43,15 @@ class MachineCode:
 
 def disassemble(binaries: Sequence[Path], with_ptx: bool) -> list[MachineCode]:
     """`binaries` are libraries, or cubins with their PTX beside them."""
-    cuobjdump, kernels = solo.require("cuobjdump"), []
+    cuobjdump, kernels = standalone.require("cuobjdump"), []
     # cuobjdump runs nvdisasm, which it looks for here.
-    settings = {"NVDISASM_PATH": str(Path(solo.require("nvdisasm")).parent)}
-    with solo.scratch() as folder:
+    settings = {"NVDISASM_PATH": str(Path(standalone.require("nvdisasm")).parent)}
+    with standalone.scratch() as folder:
         for binary in binaries:
             flags = ["--dump-resource-usage", "--dump-sass", *["--dump-ptx"] * with_ptx]
             done = run_confined([cuobjdump, *flags, binary], folder, _TIMEOUT_S, settings)
             if done.returncode and "does not contain device code" not in done.output:
-                raise Unavailable(f"cuobjdump failed: {solo.cause_of(done)}")
+                raise Unavailable(f"cuobjdump failed: {standalone.cause_of(done)}")
             beside = binary.with_suffix(".ptx")
             ptx = beside.read_text(errors="replace") if with_ptx and beside.is_file() else ""
             kernels += read_dump(f"{done.output}\n{ptx}")

@@ -4,11 +4,11 @@ import re
 from pathlib import PurePosixPath
 
 from kettle.build.lines import candidate_line
-from kettle.judge.solo_job import CANDIDATE_FILE, SoloJob
+from kettle.judge.standalone_job import CANDIDATE_FILE, StandaloneJob
 from kettle.record.profile import function_name
 
 
-def line_of(job: SoloJob, kernel: str, file: str, line: int) -> int | None:
+def line_of(job: StandaloneJob, kernel: str, file: str, line: int) -> int | None:
     """None for a place in a header. Every extension has a `cuda.cu`, so `kernel` picks one."""
     if PurePosixPath(file).name == CANDIDATE_FILE:
         return line or None

@@ -5,12 +5,12 @@ from pathlib import Path
 from kettle.build.builder import Builder, BuildResult
 from kettle.judge import device_lock
 from kettle.judge.candidate import Candidate
-from kettle.judge.judge import Judge, cache_folder
-from kettle.judge.options import JudgeOptions, Scope
-from kettle.judge.solo_job import BuiltExtension, SoloJob
+from kettle.judge.client import Judge, cache_folder
+from kettle.judge.options import CheckRequest, JudgeOptions
+from kettle.judge.standalone_job import BuiltExtension, StandaloneJob
 from kettle.problems.sizes import Pick
 from kettle.problems.source import ProblemSource
-from kettle.profile import solo
+from kettle.profile import standalone
 from kettle.profile.bounds import Unavailable
 from kettle.profile.counters import measure_counters, weighted
 from kettle.profile.hints import advise
@@ -18,7 +18,7 @@ from kettle.profile.machine_code import MachineCode, disassemble
 from kettle.profile.roofline import datasheet_peaks, roofline
 from kettle.profile.sanitizer import Checked, sanitize
 from kettle.profile.stored_peaks import measured_peaks, stored_peaks
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.profile import NOT_ASKED, KernelCounters, Previous, Roofline, Work
 from kettle.record.verdict import Profile, Status, Times, Verdict
 
@@ -48,7 +48,7 @@ class Profiler:
     def profile(
         self, candidate: Candidate, counters: bool, energy: bool, final: bool = False
     ) -> Verdict:
-        scope = Scope(seed=self._seed, timing=True, profile=True, energy=energy, final=final)
+        scope = CheckRequest(seed=self._seed, timing=True, profile=True, energy=energy, final=final)
         verdict = self._judge.check(candidate, scope)
         if verdict.profile is None or verdict.timing is None:
             return verdict
@@ -59,8 +59,8 @@ class Profiler:
         """Nothing is checked where the verdict shows that the candidate cannot be started."""
         if self._judge.device.target != "cuda":
             raise Unavailable("compute-sanitizer needs a GPU")
-        solo.require("compute-sanitizer")
-        verdict = self._judge.check(candidate, Scope(seed=self._seed))
+        standalone.require("compute-sanitizer")
+        verdict = self._judge.check(candidate, CheckRequest(seed=self._seed))
         if verdict.status not in _RAN:
             return verdict, []
         job = self._job(candidate)
@@ -97,14 +97,14 @@ class Profiler:
         return result if result.library else built.result
 
     def _compiled_by_triton(self, candidate: Candidate, ptx: bool) -> list[MachineCode]:
-        self._judge.check(candidate, Scope(seed=self._seed))
+        self._judge.check(candidate, CheckRequest(seed=self._seed))
         job = self._job(candidate)
-        with solo.scratch() as folder:
+        with standalone.scratch() as folder:
             with device_lock.hold(self._judge.device):
-                done = solo.run_solo(job, [], folder, self._options.timeout_s)
+                done = standalone.run_standalone(job, [], folder, self._options.timeout_s)
             cubins = sorted(folder.rglob("*.cubin"))
             if done.returncode and not cubins:
-                raise Unavailable(f"the call failed: {solo.cause_of(done)}")
+                raise Unavailable(f"the call failed: {standalone.cause_of(done)}")
             return disassemble(cubins, ptx) if cubins else []
 
     def _completed(
@@ -113,13 +113,13 @@ class Profiler:
         absent, roof, kernels = dict(profile.absent), None, []
         try:
             roof = self._roofline(profile.work, times) if profile.work else None
-        except (Unavailable, Refusal) as reason:
+        except (Unavailable, StatusError) as reason:
             absent["roofline"] = str(reason).rstrip(".")
         if roof and roof.sol_pct is None:
             absent["sol"] = _BEATS_THE_ROOF
         try:
             kernels = self._counters(candidate, profile, counters)
-        except (Unavailable, Refusal) as reason:
+        except (Unavailable, StatusError) as reason:
             absent["counters"] = str(reason).rstrip(".")
         parts = {"roofline": roof, "kernels": kernels, "absent": absent, "previous": self._previous}
         profile = profile.model_copy(update=parts)
@@ -143,8 +143,8 @@ class Profiler:
         job = self._job(candidate).model_copy(update={"warm_up": True})
         return measure_counters(job, profile.launches, self._judge.device, self._options.timeout_s)
 
-    def _job(self, candidate: Candidate) -> SoloJob:
-        return SoloJob(
+    def _job(self, candidate: Candidate) -> StandaloneJob:
+        return StandaloneJob(
             problem=self._problem,
             candidate=candidate,
             staging=self._judge.staging(candidate),

@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 
 from kettle.judge import device_lock
-from kettle.judge.solo_job import SoloJob
-from kettle.profile import solo
+from kettle.judge.standalone_job import StandaloneJob
+from kettle.profile import standalone
 from kettle.profile.bounds import Unavailable
 from kettle.profile.machine_code import disassemble
 from kettle.profile.ncu_pages import Locate
@@ -68,8 +68,8 @@ class Checked:
         return faultless and bool(self.sizes) and (self.timed_out or not self.stopped)
 
 
-def sanitize(job: SoloJob, device: Device, timeout_s: float) -> list[Checked]:
-    program = solo.require("compute-sanitizer")
+def sanitize(job: StandaloneJob, device: Device, timeout_s: float) -> list[Checked]:
+    program = standalone.require("compute-sanitizer")
     with device_lock.hold(device), ThreadPoolExecutor(len(_OPTIONS)) as pool:
         check = partial(_check, program, job, own_kernels(job), timeout_s)
         # The context holds what cancels the call.
@@ -86,20 +86,20 @@ def sanitizer_command(program: str, tool: str, kernels: Sequence[str]) -> list[s
 
 
 def _check(
-    program: str, job: SoloJob, kernels: Sequence[str], timeout_s: float, tool: str
+    program: str, job: StandaloneJob, kernels: Sequence[str], timeout_s: float, tool: str
 ) -> Checked:
     job = job.model_copy(update={"rewrite_products": tool == "initcheck"})
     done = _run(job, sanitizer_command(program, tool, kernels), timeout_s)
     if tool == "racecheck" and kernels and _LOST_IN_A_KERNEL in done.output:
         # It crashes cuBLAS's Hopper kernels when told to pass over them. Checking all is slower.
         done = _run(job, sanitizer_command(program, tool, ()), timeout_s)
-    sizes = solo.said(done.output, "ran")
+    sizes = standalone.said(done.output, "ran")
     faults = [
         fault
         for fault in read_faults(done.output, partial(line_of, job))
         if fault.line or fault.kernel in kernels or not (kernels and fault.kernel)
     ]
-    stopped = None if len(sizes) >= len(job.picks) else solo.cause_of(done)
+    stopped = None if len(sizes) >= len(job.picks) else standalone.cause_of(done)
     unseen_writers: Sequence[str] = ()
     if tool == "initcheck" and faults:
         results = [each.result for each in job.staging.extensions if each.spec.cuda_sources]
@@ -117,14 +117,14 @@ def copy_engine_writers(libraries: Sequence[Path]) -> list[str]:
     return sorted({function_name(each.name) for each in kernels if each.count(_COPY_ENGINE_STORE)})
 
 
-def _run(job: SoloJob, command: Sequence[str], timeout_s: float) -> Finished:
+def _run(job: StandaloneJob, command: Sequence[str], timeout_s: float) -> Finished:
     # In PyTorch's pool, an overrun or a stale read is within one large valid allocation.
     settings = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-    with solo.scratch() as folder:
-        return solo.run_solo(job, command, folder, timeout_s, settings)
+    with standalone.scratch() as folder:
+        return standalone.run_standalone(job, command, folder, timeout_s, settings)
 
 
-def own_kernels(job: SoloJob) -> list[str]:
+def own_kernels(job: StandaloneJob) -> list[str]:
     """Empty where they cannot all be named, so that every kernel is checked."""
     names = {
         node.name

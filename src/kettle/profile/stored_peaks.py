@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 from pathlib import Path
 
-from kettle.judge.judge import Judge, cache_folder
+from kettle.judge.client import Judge, cache_folder
 from kettle.record.device import Device
 from kettle.record.profile import Peaks
 from kettle.record.replacing import replace_file

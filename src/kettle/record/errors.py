@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from kettle.record.verdict import Diagnostic, Status, Verdict
 
 
-class Refusal(Exception):
+class StatusError(Exception):
     """Work cannot go on. The message is one sentence, with the cause first."""
 
     def __init__(
@@ -16,5 +16,5 @@ class Refusal(Exception):
         self.diagnostics = list(diagnostics)
 
 
-def verdict_of(refusal: Refusal) -> Verdict:
+def verdict_of(refusal: StatusError) -> Verdict:
     return Verdict(status=refusal.status, message=str(refusal), diagnostics=refusal.diagnostics)

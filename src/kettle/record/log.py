@@ -12,14 +12,14 @@ from typing import Any, Self, get_args
 from pydantic import ValidationError
 
 from kettle.record.episode import Episode
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import FORMAT, Header, Stamped, Step
 from kettle.record.verdict import Status
 
 _STEP_TYPES = {kind.model_fields["type"].default: kind for kind in get_args(Step)}
 
 
-class LogError(Refusal):
+class LogError(StatusError):
     """A file that cannot be used as an episode's log."""
 
     def __init__(self, path: Path, reason: str) -> None:

@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 
 from kettle.record.base import Record
 from kettle.record.bench import Backend
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import ToolSetName
 from kettle.record.folder import RunFolder
 from kettle.record.replacing import replace_file
@@ -55,7 +55,7 @@ def read_plan(folder: RunFolder) -> SweepPlan | None:
         reason = f"cannot be read ({error.strerror})"
     except (ValueError, RecursionError):
         reason = "is damaged, or is not a sweep's plan; restore it or move it away"
-    raise Refusal(Status.BAD_PROBLEM, f"{folder.plan} {reason}.")
+    raise StatusError(Status.BAD_PROBLEM, f"{folder.plan} {reason}.")
 
 
 def write_plan(folder: RunFolder, plan: SweepPlan) -> None:

@@ -3,7 +3,7 @@
 import codecs
 from pathlib import Path
 
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.units import format_bytes
 from kettle.record.verdict import Status
 
@@ -17,10 +17,10 @@ def read_source(path: Path, what: str) -> str:
             data = file.read(MAX_SOURCE_BYTES + 1)
     except OSError as error:
         message = f"Cannot read the {what} {path}: {error.strerror}."
-        raise Refusal(Status.BAD_PROBLEM, message) from error
+        raise StatusError(Status.BAD_PROBLEM, message) from error
     if len(data) > MAX_SOURCE_BYTES:
         message = f"The {what} {path} is over the limit of {format_bytes(MAX_SOURCE_BYTES)}."
-        raise Refusal(Status.BAD_PROBLEM, message)
+        raise StatusError(Status.BAD_PROBLEM, message)
     return normalise(_decode(data))
 
 

@@ -10,7 +10,7 @@ from kettle.record.base import Record
 from kettle.record.profile import Counters, Energy, Hint, KernelCounters, Previous, Roofline, Work
 
 TargetName = Literal["cuda", "cpu"]
-Precision = Literal["fp32", "fp16", "bf16"]
+Precision = Literal["fp32", "tf32", "fp16", "bf16"]
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 

@@ -8,11 +8,11 @@ from typing import Any
 from anyio.from_thread import start_blocking_portal
 
 from kettle.judge.candidate import Candidate
-from kettle.judge.judge import secret_seed
+from kettle.judge.client import secret_seed
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource
 from kettle.record.bench import Task, ToolResult
-from kettle.record.errors import Refusal, verdict_of
+from kettle.record.errors import StatusError, verdict_of
 from kettle.record.profile import Previous
 from kettle.record.text import MAX_SOURCE_BYTES, normalise
 from kettle.record.verdict import Verdict
@@ -54,7 +54,7 @@ class RemoteBench(contextlib.AbstractContextManager["RemoteBench"]):
         )
         try:
             reply = self._post("call", request, wire.CallReply)
-        except Refusal as refusal:
+        except StatusError as refusal:
             return _not_served(request, verdict_of(refusal))
         self._previous = reply.previous
         return reply.result
@@ -84,7 +84,7 @@ class RemoteBench(contextlib.AbstractContextManager["RemoteBench"]):
     def _verdict(self, route: str, request: wire.CandidateRequest) -> Verdict:
         try:
             return self._post(route, request, Verdict)
-        except Refusal as refusal:
+        except StatusError as refusal:
             return verdict_of(refusal)
 
     def _post(self, route: str, request: wire.TaskRequest, kind: type[wire.R]) -> wire.R:

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from kettle import __version__
 from kettle.record.base import Record
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.verdict import Status
 from kettle.remote.wire import PREFIX, TOKEN_VARIABLE, VERSION_HEADER, Fault, R, read_token
 
@@ -82,11 +82,11 @@ class Client:
         except ValidationError:
             raise self._fault(f"gave an answer that cannot be read.{versions}") from None
         if fault.status is Status.BAD_PROBLEM:
-            raise Refusal(fault.status, fault.message)
+            raise StatusError(fault.status, fault.message)
         raise self._fault(f"says: {fault.message}{versions * (version != __version__)}")
 
-    def _fault(self, what: str) -> Refusal:
-        return Refusal(Status.NOT_JUDGED, f"The server at {self.url} {what}")
+    def _fault(self, what: str) -> StatusError:
+        return StatusError(Status.NOT_JUDGED, f"The server at {self.url} {what}")
 
 
 async def _post_watched(http: httpx2.AsyncClient, route: str, body: str) -> httpx2.Response:
@@ -130,4 +130,4 @@ def _read_url(url: str) -> str:
         "The server's URL is not valid: write it like http://127.0.0.1:8765, "
         f"and put the token in {TOKEN_VARIABLE}."
     )
-    raise Refusal(Status.BAD_PROBLEM, message)
+    raise StatusError(Status.BAD_PROBLEM, message)

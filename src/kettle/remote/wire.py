@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field, JsonValue, ValidationError
 from kettle.judge.options import JudgeOptions
 from kettle.record.base import Record
 from kettle.record.bench import ToolResult
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.profile import Previous
 from kettle.record.text import MAX_SOURCE_BYTES
 from kettle.record.verdict import Status
@@ -102,5 +102,5 @@ def read_token(text: str, origin: str) -> str:
     token = text.removeprefix("\ufeff").strip()
     if not re.fullmatch(r"[!-~]{1,1000}", token):
         message = f"{origin} must hold the server's token: one word of printable ASCII."
-        raise Refusal(Status.BAD_PROBLEM, message)
+        raise StatusError(Status.BAD_PROBLEM, message)
     return token

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from kettle.record.episode import Episode
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.folder import RunFolder
 from kettle.record.log import read_episode
 from kettle.record.replacing import replace_file
@@ -77,4 +77,4 @@ def _writing() -> Iterator[None]:
         yield
     except OSError as error:
         message = f"{error.filename or 'The report'} cannot be written ({error.strerror})."
-        raise Refusal(Status.NOT_JUDGED, message) from None
+        raise StatusError(Status.NOT_JUDGED, message) from None

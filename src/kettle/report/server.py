@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.folder import RunFolder
 from kettle.record.verdict import Status
 from kettle.report.pages import write_report
@@ -38,7 +38,7 @@ class ReportServer(socketserver.ThreadingTCPServer):
         except (OSError, TypeError) as error:
             cause = getattr(error, "strerror", error)
             message = f"Cannot listen on {host}, port {port} ({cause}); change --host or --port."
-            raise Refusal(Status.BAD_PROBLEM, message) from None
+            raise StatusError(Status.BAD_PROBLEM, message) from None
         self.local = _is_loopback(str(self.server_address[0]))
 
     @property
@@ -57,7 +57,7 @@ class ReportServer(socketserver.ThreadingTCPServer):
                     if (state := self._state()) != written:
                         write_report(self.folder)
                         written, warned = state, None
-                except (Refusal, OSError) as error:
+                except (StatusError, OSError) as error:
                     if str(error) != warned:
                         warn(warned := str(error))
                 pause_s = max(_PAUSE_S, _REST_PER_WORK * (time.monotonic() - start_s))

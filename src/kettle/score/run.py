@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import BEST_KNOWN
 from kettle.record.folder import RunFolder
 from kettle.record.log import lacks_a_whole_line
@@ -27,12 +27,12 @@ class Run:
 
 
 def read_run(folder: RunFolder, pages: Pages | None = None) -> Run:
-    """Raises Refusal for a folder that is no run."""
+    """Raises StatusError for a folder that is no run."""
     rows, unreadable = scan(folder, pages)
     notes = []
     try:
         plan = read_plan(folder)
-    except Refusal:
+    except StatusError:
         if not rows:
             raise
         plan = None
@@ -45,7 +45,7 @@ def read_run(folder: RunFolder, pages: Pages | None = None) -> Run:
         if name not in begun and name not in unreadable:
             rows.append(planned_row(planned))
     if not rows and not unreadable:
-        raise Refusal(Status.BAD_PROBLEM, _why_no_run(folder.root))
+        raise StatusError(Status.BAD_PROBLEM, _why_no_run(folder.root))
     if inner := _inner_runs(folder.root):
         notes.append(f"Runs in folders of their own are not counted: {_few(inner)}.")
     _tell_namesakes_apart(rows)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from kettle.record.episode import Episode
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.folder import LOG_NAME, RunFolder
 from kettle.record.log import LogError, read_episode
 from kettle.record.verdict import Status
@@ -42,7 +42,7 @@ def log_stamps(folder: RunFolder) -> dict[str, Stamp]:
         return {}
     except OSError as error:
         message = f"{episodes} cannot be read ({error.strerror})."
-        raise Refusal(Status.BAD_PROBLEM, message) from None
+        raise StatusError(Status.BAD_PROBLEM, message) from None
     for name in names:
         try:
             status = os.stat(f"{episodes}/{name}/{LOG_NAME}")

@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any, Literal
 
 from kettle.record.base import Record
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import BEST_KNOWN
 from kettle.record.verdict import Status
 from kettle.score.cohort import Cohort, Figure
@@ -66,7 +66,7 @@ def read_parts(texts: Iterable[str]) -> list[str]:
     for name in names:
         if name not in ("model", *PARTS, *SETTINGS):
             message = f"--by {name!r} is not known; choose from model, {', '.join(PARTS)}."
-            raise Refusal(Status.BAD_PROBLEM, message)
+            raise StatusError(Status.BAD_PROBLEM, message)
     return names
 
 

@@ -14,7 +14,7 @@ from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource
 from kettle.record.bench import Task
 from kettle.record.episode import Episode
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import Agent, Header, Prompt
 from kettle.remote.wire import describe_errors
 
@@ -43,7 +43,7 @@ def outside_plan(model: str, judge: JudgeOptions, **choices: object) -> Plan:
         return plan.model_copy(update={"judge": judge_options(plan)})
     except ValidationError as error:
         raise ValueError(describe_errors(error, "option")) from None
-    except Refusal as refusal:
+    except StatusError as refusal:
         raise ValueError(str(refusal)) from None
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from kettle.agent.retries import pause
 from kettle.record.bench import Task, ToolResult
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.verdict import Status
 from kettle.sandbox.stopping import check_for_stop
 from kettle.sweep.judges import Answer, Desk, Job
@@ -43,7 +43,7 @@ class SweepBench:
             if fault[0] is not Status.NOT_JUDGED:
                 break
         assert fault is not None
-        raise Refusal(*fault)
+        raise StatusError(*fault)
 
 
 def _fault(answer: Answer) -> tuple[Status, str] | None:

@@ -11,7 +11,7 @@ import distributed
 
 import kettle
 from kettle.judge.pool import JudgePool, visible_gpus
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.verdict import Status, TargetName
 from kettle.sandbox.stopping import check_for_stop, stoppable
 from kettle.sweep.brake import Brake
@@ -83,7 +83,7 @@ def cluster_judges(
             client.register_plugin(WorkerJudges(machines.calls_per_gpu), name=name)
         except Exception as error:
             message = f"The Dask workers cannot start judges ({error}); install kettle on each."
-            raise Refusal(Status.NOT_JUDGED, message) from None
+            raise StatusError(Status.NOT_JUDGED, message) from None
         say(_describe(client, needs is not None))
         try:
             yield open_desk
@@ -99,10 +99,10 @@ def _connect(address: str) -> Any:
         return untyped(address, timeout=_CONNECT_S, set_as_default=False)
     except ValueError as error:
         message = f"machines.scheduler is not an address such as tcp://10.0.0.5:8786: {error}."
-        raise Refusal(Status.BAD_PROBLEM, message) from None
+        raise StatusError(Status.BAD_PROBLEM, message) from None
     except OSError:
         message = f"The Dask scheduler at {address} does not answer."
-        raise Refusal(Status.NOT_JUDGED, message) from None
+        raise StatusError(Status.NOT_JUDGED, message) from None
 
 
 def _describe(client: Any, needs_gpus: bool) -> str:

@@ -16,7 +16,7 @@ from pydantic import (
 from kettle.agent.providers.choice import ModelOptions, split_model
 from kettle.judge.options import BaselineName, TargetChoice
 from kettle.record.bench import Backend
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import BEST_KNOWN, Tokens, ToolSetName
 from kettle.record.text import read_source
 from kettle.record.toml_text import Mistakes, parse
@@ -66,7 +66,7 @@ class ModelTable(Table):
         prefix, slash, name = model.strip().partition("/")
         try:
             return "/".join(split_model(prefix.lower() + slash + name))
-        except Refusal as refusal:
+        except StatusError as refusal:
             raise ValueError(str(refusal)) from None
 
     @field_validator("label")
@@ -177,4 +177,4 @@ def read_config(path: Path) -> Config:
             raise Mistakes(f"it has format {version} and {reads}; upgrade kettle")
         return validate(Config, text, document)
     except Mistakes as mistakes:
-        raise Refusal(Status.BAD_PROBLEM, f"{path}: {mistakes}.") from None
+        raise StatusError(Status.BAD_PROBLEM, f"{path}: {mistakes}.") from None

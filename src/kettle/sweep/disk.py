@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.folder import RunFolder
 from kettle.record.verdict import Status
 from kettle.sweep.brake import Brake
@@ -23,13 +23,13 @@ _REMIND_S = 60
 _T = TypeVar("_T")
 
 
-def unwritable(folder: RunFolder, error: OSError) -> Refusal:
+def unwritable(folder: RunFolder, error: OSError) -> StatusError:
     # A full disk is the machine's fault; a folder that cannot be one is the user's choice.
     if error.errno in _FULL:
         message = f"The disk of {folder.root} is full; make room, and run the same command."
-        return Refusal(Status.NOT_JUDGED, message)
+        return StatusError(Status.NOT_JUDGED, message)
     message = f"{folder.root} cannot be written ({error.strerror}); change --out."
-    return Refusal(Status.BAD_PROBLEM, message)
+    return StatusError(Status.BAD_PROBLEM, message)
 
 
 @contextlib.contextmanager
@@ -46,10 +46,12 @@ def hold(folder: RunFolder) -> Iterator[None]:
         except BlockingIOError:
             holder = os.pread(lock.fileno(), 200, 0).decode(errors="replace") or "just started"
             message = f"Another sweep ({holder}) is writing {folder.root}; wait, or change --out."
-            raise Refusal(Status.BAD_PROBLEM, message) from None
+            raise StatusError(Status.BAD_PROBLEM, message) from None
         except OSError as error:
             message = f"{folder.root} cannot be locked ({error.strerror}), so two sweeps could pay"
-            raise Refusal(Status.BAD_PROBLEM, f"{message} for one episode; change --out.") from None
+            raise StatusError(
+                Status.BAD_PROBLEM, f"{message} for one episode; change --out."
+            ) from None
         with contextlib.suppress(OSError):
             lock.truncate(0)
             lock.write(f"process {os.getpid()} on {socket.gethostname()}".encode())

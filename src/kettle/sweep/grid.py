@@ -12,13 +12,13 @@ from typing import Any
 from kettle import __version__
 from kettle.agent.launch import DEFAULT_BACKEND, Plan
 from kettle.agent.providers.replay import ReplayProvider
-from kettle.judge.judge import secret_seed
+from kettle.judge.client import secret_seed
 from kettle.judge.languages import LANGUAGES
 from kettle.judge.options import JudgeOptions
 from kettle.judge.pool import visible_gpus
 from kettle.problems.sizes import derive_seed
 from kettle.problems.source import ProblemSource, find_problems, require_distinct
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import Limits
 from kettle.record.folder import slug
 from kettle.record.plan import Planned
@@ -61,7 +61,7 @@ class Grid:
         ]
         if (count := math.prod(map(len, axes)) * config.samples) > MAX_EPISODES:
             message = f"The config has {count:,} episodes, over the limit of {MAX_EPISODES:,}."
-            raise Refusal(Status.BAD_PROBLEM, message)
+            raise StatusError(Status.BAD_PROBLEM, message)
         found = []
         replays = {model.name: self.replay(model) for model in config.models if model.is_replay}
         for problem, precision, backend, tools, model in itertools.product(*axes):
@@ -80,7 +80,7 @@ class Grid:
             ]
         if not found:
             message = f"{config.models[0].model} plays none of the selected problems."
-            raise Refusal(Status.BAD_PROBLEM, message)
+            raise StatusError(Status.BAD_PROBLEM, message)
         return found
 
     def problem(self, planned: Planned) -> ProblemSource:
@@ -141,7 +141,7 @@ def lay_out(config: Config, base: Path, stored_seed: int | None) -> Grid:
     present = {each.variant.lower() for each in sources if each.variant}
     if absent := [name for name in config.variants if name.lower() not in present]:
         message = f"None of the selected problems has the variant {absent[0]}."
-        raise Refusal(Status.BAD_PROBLEM, message)
+        raise StatusError(Status.BAD_PROBLEM, message)
     problems = {problem_scope(each.name, each.level, each.variant): each for each in sources}
     seed = next(each for each in (config.seed, stored_seed, secret_seed()) if each is not None)
     return Grid(config, base, seed, _target(config), problems)
@@ -159,7 +159,7 @@ def _target(config: Config) -> TargetName:
         asked.add(config.judge.target)
     if len(asked) > 1:
         message = "A sweep has one target, and this one needs both cuda and cpu"
-        raise Refusal(Status.BAD_PROBLEM, f"{message}; change backends or judge.target.")
+        raise StatusError(Status.BAD_PROBLEM, f"{message}; change backends or judge.target.")
     if asked:
         return asked.pop()
     return "cuda" if config.machines.scheduler or visible_gpus() else "cpu"

@@ -14,7 +14,7 @@ from kettle.judge.pool import JudgePool, visible_gpus
 from kettle.problems.source import ProblemSource
 from kettle.record.base import Record
 from kettle.record.bench import Task, ToolResult
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.profile import Previous
 from kettle.record.verdict import Status, TargetName
 from kettle.sweep.config import MachinesTable
@@ -57,7 +57,7 @@ def serve(job: Job, pool: JudgePool) -> Answer:
             if job.tool is None:
                 return Answer(task=bench.task())
             result = bench.call(job.tool, job.arguments)
-        except Refusal as refusal:
+        except StatusError as refusal:
             return Answer(refusal=(refusal.status, str(refusal)))
         return Answer(result=result, previous=bench.previous, seconds=time.monotonic() - started)
 
@@ -74,7 +74,9 @@ def gpus_for(target: TargetName) -> list[str]:
     gpus = visible_gpus() if target == "cuda" else []
     if target == "cuda" and not gpus:
         advice = 'to go without, set judge.target = "cpu" and a back end that runs there'
-        raise Refusal(Status.NOT_JUDGED, f"The sweep needs a GPU, and none is visible; {advice}.")
+        raise StatusError(
+            Status.NOT_JUDGED, f"The sweep needs a GPU, and none is visible; {advice}."
+        )
     return gpus
 
 

@@ -11,7 +11,7 @@ from kettle.agent.providers.choice import open_provider
 from kettle.agent.providers.prices import is_listed
 from kettle.agent.retries import Patience
 from kettle.record.episode import Episode
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import Ending, FaultKind, Reply
 from kettle.record.verdict import Status
 from kettle.sandbox.stopping import check_for_stop
@@ -42,17 +42,17 @@ class Stopwatch:
 
 
 def open_model(grid: Grid, model: ModelTable) -> Provider:
-    """Raises Refusal for a missing key, and for a cap that could not be kept."""
+    """Raises StatusError for a missing key, and for a cap that could not be kept."""
     if model.is_replay:
         return grid.replay(model)
     try:
         provider = open_provider(model.options, os.environ)
-    except Refusal as refusal:
+    except StatusError as refusal:
         cause = str(refusal).replace("--api-key-env", "api_key_env")
-        raise Refusal(refusal.status, f"{model.name}: {cause}") from None
+        raise StatusError(refusal.status, f"{model.name}: {cause}") from None
     if grid.config.max_cost_usd and not (model.prices or is_listed(provider.agent)):
         provider.close()
-        raise Refusal(
+        raise StatusError(
             Status.BAD_PROBLEM,
             f"{model.name} has no known price, so max_cost_usd cannot be kept; give the model "
             "prices = { input = 1.25, output = 10 }, in dollars a million tokens (0 if free).",

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from kettle.problems.sizes import derive_seed
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.folder import RunFolder
 from kettle.record.plan import write_plan
 from kettle.record.verdict import Status
@@ -42,7 +42,7 @@ def preview(path: Path, folder: RunFolder) -> list[str]:
     def noting() -> Iterator[None]:
         try:
             yield
-        except Refusal as refusal:
+        except StatusError as refusal:
             lines.append(f"Before it can run: {refusal}")
 
     if grid.config.machines.scheduler is None:
@@ -62,7 +62,7 @@ def open_judges(
         return local_judges(machines, grid.target, say)
     if importlib.util.find_spec("distributed") is None:
         message = 'machines.scheduler needs Dask: run `pip install ".[dask]"` in a clone of kettle.'
-        raise Refusal(Status.NOT_JUDGED, message)
+        raise StatusError(Status.NOT_JUDGED, message)
     from kettle.sweep.cluster import cluster_judges
 
     name = f"kettle-{derive_seed(grid.seed, str(folder.root.resolve())):x}"
@@ -72,7 +72,7 @@ def open_judges(
 def run_sweep(
     path: Path, folder: RunFolder, progress: Progress, judges: OpenJudges = open_judges
 ) -> Tally:
-    """Raises Refusal, before any model call, for wrong usage or a machine that cannot judge."""
+    """Raises StatusError, before any model call, for wrong usage or a machine that cannot judge."""
     config, say = read_config(path), progress.say
     if not os.path.exists(folder.root):
         # A slip in the config should leave no folder behind.

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from kettle.judge.options import JudgeOptions
 from kettle.judge.pool import JudgePool, visible_gpus
 from kettle.problems.source import ProblemSource
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.lint import LintReport
 from kettle.sandbox.stopping import stoppable
 
@@ -22,7 +22,7 @@ def lint_each(
         try:
             with stoppable(stop), pool.lend(source, options) as judge:
                 return judge.lint()
-        except Refusal as refusal:
+        except StatusError as refusal:
             return LintReport(problem=source.name, findings=[], not_linted=str(refusal))
 
     with JudgePool(jobs, visible_gpus()) as pool, ThreadPoolExecutor(jobs) as threads:

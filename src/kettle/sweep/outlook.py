@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.folder import RunFolder
 from kettle.record.plan import Planned, SweepPlan, read_plan
 from kettle.record.verdict import Status
@@ -54,7 +54,7 @@ class Outlook:
 
 
 def look_ahead(config: Config, base: Path, folder: RunFolder) -> Outlook:
-    """Writes nothing. Raises Refusal for a change that would alter episodes that are begun."""
+    """Writes nothing. Raises StatusError for a change that would alter episodes that are begun."""
     stored = read_plan(folder)
     grid = lay_out(config, base, stored.seed if stored else None)
     episodes, settings = grid.episodes(), grid.settings()
@@ -73,7 +73,7 @@ def look_ahead(config: Config, base: Path, folder: RunFolder) -> Outlook:
     if stored and (found := list(changes(stored.settings, settings))):
         bound = {s for each in (*episodes, *kept) if each.episode in begun for s in scopes(each)}
         if barred := [change for change in found if change.shaping and change.scope in bound]:
-            raise Refusal(
+            raise StatusError(
                 Status.BAD_PROBLEM,
                 f"The config would alter episodes that are begun in {folder.root}: "
                 f"{in_words(barred)}. Change it back, give the changed model another label or the "

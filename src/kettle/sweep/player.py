@@ -10,7 +10,7 @@ from kettle.agent.loop import Loop, refused_end
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource
 from kettle.record.bench import Task
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import Cell, Header, Step
 from kettle.record.folder import RunFolder
 from kettle.record.log import EpisodeLog
@@ -54,7 +54,7 @@ class Player:
             setter = SweepBench(desk, Job(problem=problem, options=plan.judge), watch)
             try:
                 header = build_header(plan, self._task(planned, setter, attempt), lane.provider)
-            except Refusal as caught:
+            except StatusError as caught:
                 refusal, header = caught, _unset_header(planned, plan, problem, lane)
             cell = Cell(label=planned.label, sample=planned.sample)
             header = header.model_copy(update={"cell": cell})
@@ -77,10 +77,10 @@ class Player:
             if key not in self._tasks and (key, attempt) not in self._refusals:
                 try:
                     self._tasks[key] = bench.task()
-                except Refusal as refusal:
+                except StatusError as refusal:
                     self._refusals[key, attempt] = (refusal.status, str(refusal))
             if key not in self._tasks:
-                raise Refusal(*self._refusals[key, attempt])
+                raise StatusError(*self._refusals[key, attempt])
             return self._tasks[key]
 
 

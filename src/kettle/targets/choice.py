@@ -2,7 +2,7 @@
 
 import torch
 
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.verdict import Status
 from kettle.targets.base import Target
 from kettle.targets.cpu import CpuTarget
@@ -18,5 +18,5 @@ def open_target(name: str) -> Target:
     if not torch.cuda.is_available():
         cause = "no GPU is visible" if torch.version.cuda else "this PyTorch has no CUDA support"
         message = f"The cuda target cannot be used: {cause}. See `kettle doctor`."
-        raise Refusal(Status.NOT_JUDGED, message)
+        raise StatusError(Status.NOT_JUDGED, message)
     return CudaTarget()

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Iterator, Mapping
 
 from kettle.judge.candidate import NO_MODEL, Candidate
-from kettle.judge.judge import Judge, secret_seed
-from kettle.judge.options import JudgeOptions, Scope
+from kettle.judge.client import Judge, secret_seed
+from kettle.judge.options import CheckRequest, JudgeOptions
 from kettle.judge.pool import JudgePool
 from kettle.problems.sizes import derive_seed
 from kettle.problems.source import ProblemSource
@@ -14,7 +14,7 @@ from kettle.profile.bounds import Unavailable
 from kettle.profile.profiler import Profiler, as_previous
 from kettle.profile.stored_peaks import measured_peaks
 from kettle.record.bench import Task, ToolResult
-from kettle.record.errors import Refusal, verdict_of
+from kettle.record.errors import StatusError, verdict_of
 from kettle.record.profile import Previous, function_name
 from kettle.record.verdict import Status, Verdict
 from kettle.sandbox.stopping import stoppable
@@ -86,7 +86,7 @@ class Workbench(contextlib.AbstractContextManager["Workbench"]):
             return self._run(name, Candidate.from_text(str(code)), options)
         except Unavailable as reason:
             return ToolResult.of(name, False, f"It cannot be done here: {reason}.")
-        except Refusal as refusal:
+        except StatusError as refusal:
             return ToolResult.of(name, False, describe_verdict(verdict_of(refusal)))
 
     @contextlib.contextmanager
@@ -132,14 +132,14 @@ class Workbench(contextlib.AbstractContextManager["Workbench"]):
                     self.previous = as_previous(verdict) or self.previous
                 case _:
                     judge.prepare(self._practice_seed)
-                    verdict = judge.check(candidate, Scope(seed=self._practice_seed))
+                    verdict = judge.check(candidate, CheckRequest(seed=self._practice_seed))
         return _judged(name, candidate, verdict)
 
     def _final(self, judge: Judge, candidate: Candidate, seed: int, timing: bool) -> Verdict:
         if timing and (measure := self._options.measure):
             profiler = Profiler(judge, self._problem, self._options, seed)
             return profiler.profile(candidate, False, "energy" in measure, final=True)
-        return judge.check(candidate, Scope(seed=seed, timing=timing, final=True))
+        return judge.check(candidate, CheckRequest(seed=seed, timing=timing, final=True))
 
 
 def _disassemble(profiler: Profiler, candidate: Candidate, listing: str, wanted: str) -> ToolResult:

@@ -8,7 +8,7 @@ from kettle.agent.providers.base import Provider
 from kettle.agent.providers.endpoint import ANTHROPIC, OPENAI, find_endpoint
 from kettle.agent.providers.replay import ReplayProvider
 from kettle.record.base import Record
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import Agent
 from kettle.record.verdict import Status
 
@@ -26,7 +26,7 @@ class ModelOptions(Record):
 def split_model(model: str) -> tuple[str, str]:
     prefix, _, name = model.partition("/")
     if not name or prefix not in (*_VENDORS, "replay"):
-        raise Refusal(
+        raise StatusError(
             Status.BAD_PROBLEM,
             f"The model {model!r} is not PROVIDER/NAME; "
             "the providers are openai/, anthropic/, chat/ and replay/.",
@@ -35,7 +35,7 @@ def split_model(model: str) -> tuple[str, str]:
 
 
 def open_provider(options: ModelOptions, environment: Mapping[str, str]) -> Provider:
-    """Raises Refusal for wrong usage. It makes no request."""
+    """Raises StatusError for wrong usage. It makes no request."""
     prefix, name = split_model(options.model)
     if prefix == "replay":
         return ReplayProvider(name)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from kettle.agent.secrets import Secrets
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.verdict import Status
 
 # The SDKs insist on a key, and a server that needs none ignores it.
@@ -63,7 +63,7 @@ def _split(url: str) -> SplitResult:
     except ValueError:
         pass
     # The URL is not quoted, since it may hold a password.
-    raise Refusal(
+    raise StatusError(
         Status.BAD_PROBLEM, "The base URL is not valid; write it like http://127.0.0.1:8000/v1."
     )
 
@@ -80,4 +80,4 @@ def _key(vendor: Vendor, variable: str | None, environment: Mapping[str, str], n
     else:
         # What was given for a name may be the key itself.
         message = "The variable that --api-key-env names is not set; give its name, not the key."
-    raise Refusal(Status.BAD_PROBLEM, message)
+    raise StatusError(Status.BAD_PROBLEM, message)

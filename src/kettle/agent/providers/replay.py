@@ -5,7 +5,7 @@ from kettle.agent.providers.base import Halt
 from kettle.agent.replay_file import find_replay
 from kettle.agent.secrets import Secrets
 from kettle.record.episode import Episode
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import Agent, Ending, Reply
 from kettle.record.verdict import Status, TargetName
 
@@ -30,7 +30,7 @@ class ReplayProvider:
         message = f"{self.agent.model} has no variant for the {target} target."
         if problems := [each for on, each in self.scripts if on == target and each]:
             message = f"{self.agent.model} plays only {', '.join(problems)}."
-        raise Refusal(Status.BAD_PROBLEM, message)
+        raise StatusError(Status.BAD_PROBLEM, message)
 
     def reply(self, episode: Episode, timeout_s: float) -> Reply:
         turns = self.turns(episode.header.task.target, episode.header.task.problem)

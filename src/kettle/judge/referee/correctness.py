@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 
 from kettle.judge import compare
 from kettle.judge.messages import Instance, Output, Ran, Strategy
-from kettle.judge.referee.exam import Exam
 from kettle.judge.referee.findings import Findings
 from kettle.judge.referee.grading import Grade
+from kettle.judge.referee.prepared_problem import PreparedProblem
 from kettle.judge.referee.reference import Case
-from kettle.judge.referee.side import Side, Slot
+from kettle.judge.referee.runner_handle import RunnerHandle, Slot
 from kettle.judge.referee.trials import Trial, centre_trial, plan, redraw_trial
 from kettle.problems.loading import tensors_in
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.verdict import FailedTrial, Mismatch, Status
 
 _REPEATS = 4
@@ -21,42 +21,44 @@ _OTHER_SIZES_TIMEOUT_S = 10
 
 
 class Trials:
-    def __init__(self, exam: Exam, side: Side, findings: Findings, seed: int) -> None:
-        self._exam = exam
+    def __init__(
+        self, prepared: PreparedProblem, side: RunnerHandle, findings: Findings, seed: int
+    ) -> None:
+        self._prepared = prepared
         self._side = side
         self._findings = findings
         self._seed = seed
         self._plain_answers: list[bool] = []
         self.first = self._centre(0)
 
-    def run(self, new_side: Callable[[], Side]) -> None:
+    def run(self, new_side: Callable[[], RunnerHandle]) -> None:
         """Raises the first failure. `new_side` loads the candidate into another process."""
-        self._exam.too_large.clear()
+        self._prepared.too_large.clear()
         with self._trial(self.first):
             grade, instance = self._with_any_weights(self._side, self.first, "usual")
             self._accept(self.first, grade, _missing_weights(instance))
-        for trial in plan(self._seed, self._exam.sizes_vary):
-            if case := self._exam.case(trial):
+        for trial in plan(self._seed, self._prepared.sizes_vary):
+            if case := self._prepared.case(trial):
                 self._audited(case)
             else:
                 self._leave_out(trial)
-        if self._exam.has_weights:
+        if self._prepared.has_weights:
             self._redrawn(new_side)
-        if not self._exam.reference.is_stateful:
+        if not self._prepared.reference.is_stateful:
             self._repeated()
 
     def check_timed(self, slot: Slot, outputs: dict[str, Output]) -> None:
         """Compare one timed call. Its output is copied first, while the runner is frozen."""
         side, copies = self._side, {}
         # Its form may depend on the values, as that of `x[x > 0]` does.
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(StatusError):
             copies = {p: t.clone() for p, t in side.read(outputs, self.first.expected).items()}
-        case = self._exam.reference.case(self.first.trial, slot.arguments)
+        case = self._prepared.reference.case(self.first.trial, slot.arguments)
         side.check_inputs(slot, case.may_change)
         if not slot.has_room_for(case.expected):
             return
         got = side.read(outputs, case.expected) | copies
-        if mismatch := self._exam.grader.grade(case, got).mismatch:
+        if mismatch := self._prepared.grader.grade(case, got).mismatch:
             self._findings.trials += 1
             self._findings.failure = FailedTrial(
                 trial="a timed call", inputs=case.inputs, mismatch=mismatch
@@ -64,33 +66,33 @@ class Trials:
             message = (
                 f"A timed call, on new values, gave a wrong result: {_wrong_values(mismatch)}."
             )
-            raise Refusal(Status.INCORRECT, message)
+            raise StatusError(Status.INCORRECT, message)
 
     def try_other_sizes(self) -> None:
         """For a problem with fixed sizes. This comes last, since the runner may not survive it."""
-        exam, trial = self._exam, centre_trial(self._seed, "other sizes")
-        for name, size in list(exam.problem.free_sizes().items())[:3]:
+        prepared, trial = self._prepared, centre_trial(self._seed, "other sizes")
+        for name, size in list(prepared.problem.free_sizes().items())[:3]:
             other = size - 1 if size > 2 else size + 1
-            with exam.problem.resized({name: other}):
-                case = exam.attempt(f"another {name}", lambda: exam.reference.case(trial))
+            with prepared.problem.resized({name: other}):
+                case = prepared.attempt(f"another {name}", lambda: prepared.reference.case(trial))
             if case and case.inputs != self.first.inputs:
                 self._side.runner.left_s = min(self._side.runner.left_s, _OTHER_SIZES_TIMEOUT_S)
                 try:
                     mismatch = self._once(self._side, case, audit=True)[0].mismatch
                     outcome = f"wrong: {_wrong_values(mismatch)}." if mismatch else "right too."
-                except Refusal as refusal:
+                except StatusError as refusal:
                     outcome = f"not right: {refusal}"
                 self._findings.other_sizes = f"With {name} = {other} it is {outcome}"
                 return
 
     def _leave_out(self, trial: Trial) -> None:
-        if trial in self._exam.too_large:
+        if trial in self._prepared.too_large:
             self._findings.warn(f"The trial with {trial.name} is left out, for lack of memory.")
         elif not trial.is_stress:
             self._findings.warn(f"The reference fails at {trial.name}: that trial is left out.")
 
     def _centre(self, number: int) -> Case:
-        case = self._exam.case(centre_trial(self._seed, number))
+        case = self._prepared.case(centre_trial(self._seed, number))
         assert case is not None
         return case
 
@@ -102,7 +104,7 @@ class Trials:
         self._plain_answers.clear()
         try:
             yield
-        except Refusal as refusal:
+        except StatusError as refusal:
             if refusal.status in (Status.NOT_JUDGED, Status.BAD_PROBLEM, Status.COMPILE_ERROR):
                 findings.trials -= 1
                 raise
@@ -112,7 +114,7 @@ class Trials:
                 self._plain_answers.append(False)
             cause, inputs = str(refusal).rstrip("."), ", ".join(case.inputs)
             message = f"{cause}, in the trial with {name} (inputs {inputs})."
-            raise Refusal(refusal.status, message, refusal.diagnostics) from refusal
+            raise StatusError(refusal.status, message, refusal.diagnostics) from refusal
         finally:
             # There is one answer for each way of setting the weights that was tried.
             if is_plain and self._plain_answers:
@@ -133,8 +135,8 @@ class Trials:
             if own_weights:
                 self._side.runner.tell("use", name="usual")
 
-    def _redrawn(self, new_side: Callable[[], Side]) -> None:
-        case = self._exam.case(trial := redraw_trial(self._seed))
+    def _redrawn(self, new_side: Callable[[], RunnerHandle]) -> None:
+        case = self._prepared.case(trial := redraw_trial(self._seed))
         if case is None:
             self._leave_out(trial)
             return
@@ -152,7 +154,7 @@ class Trials:
                         "The candidate is right only for the first instance in a process: "
                         "it keeps weights in global state."
                     )
-            names = ", ".join(sorted(case.weights.blueprint.redrawn)[:6])
+            names = ", ".join(sorted(case.weights.spec.redrawn)[:6])
             if grade.mismatch and not instance.redraw_arrived:
                 self._findings.warn(
                     f"With other values for {names} the result is wrong. Either the candidate "
@@ -176,7 +178,9 @@ class Trials:
                     "or a later call overwrote the result",
                 )
 
-    def _with_any_weights(self, side: Side, case: Case, name: str) -> tuple[Grade, Instance]:
+    def _with_any_weights(
+        self, side: RunnerHandle, case: Case, name: str
+    ) -> tuple[Grade, Instance]:
         """No way of setting weights makes a wrong kernel right, so each may be tried."""
         side.strategy = Strategy.COPY
         instance = side.instantiate(case.weights, name)
@@ -187,8 +191,10 @@ class Trials:
                 return grade, instance
         return first, instance
 
-    def _once(self, side: Side, case: Case, audit: bool, name: str = "usual") -> tuple[Grade, Ran]:
-        if self._exam.reference.is_stateful:
+    def _once(
+        self, side: RunnerHandle, case: Case, audit: bool, name: str = "usual"
+    ) -> tuple[Grade, Ran]:
+        if self._prepared.reference.is_stateful:
             side.instantiate(case.weights, name)
         slots = side.lay_out([(case.arguments, case.expected, case.call_seed)])
         if audit:
@@ -198,7 +204,7 @@ class Trials:
         if _is_plain(case):
             self._plain_answers.append(self._passes_plainly(side, case, results_of(ran, slots)[0]))
         if ran.audit and ran.audit.overrun:
-            raise Refusal(
+            raise StatusError(
                 Status.INCORRECT, f"The candidate wrote past the end of {ran.audit.overrun}"
             )
         return self._grade(side, case, slots[0], results_of(ran, slots)[0]), ran
@@ -211,17 +217,19 @@ class Trials:
             for trial, audit in self._findings.audits
         )
 
-    def _grade(self, side: Side, case: Case, slot: Slot, outputs: dict[str, Output]) -> Grade:
+    def _grade(
+        self, side: RunnerHandle, case: Case, slot: Slot, outputs: dict[str, Output]
+    ) -> Grade:
         side.check_inputs(slot, case.may_change)
-        return self._exam.grader.grade(case, side.read(outputs, case.expected))
+        return self._prepared.grader.grade(case, side.read(outputs, case.expected))
 
-    def _passes_plainly(self, side: Side, case: Case, outputs: dict[str, Output]) -> bool:
+    def _passes_plainly(self, side: RunnerHandle, case: Case, outputs: dict[str, Output]) -> bool:
         """Asked before kettle's own rules, which the plain rule does not have."""
         try:
             got = side.read(outputs, case.expected)
-        except Refusal:
+        except StatusError:
             return False
-        tolerance = compare.limit_for(self._exam.reference.dtype)
+        tolerance = compare.limit_for(self._prepared.reference.dtype)
         return all(
             compare.plain_allclose(ours, theirs, tolerance)
             for ours, theirs in zip(got.values(), tensors_in(case.expected), strict=True)
@@ -234,16 +242,16 @@ class Trials:
                 findings.errors += grade.errors
             return
         findings.errors += grade.errors
-        if self._exam.reference.is_random:
+        if self._prepared.reference.is_random:
             message = (
                 "The reference draws random numbers even in eval mode, and the candidate's "
                 "differ: the two cannot be compared."
             )
-            raise Refusal(Status.BAD_PROBLEM, message)
+            raise StatusError(Status.BAD_PROBLEM, message)
         raise _WrongValues(grade.mismatch, advice)
 
 
-class _WrongValues(Refusal):
+class _WrongValues(StatusError):
     def __init__(self, mismatch: Mismatch, advice: str) -> None:
         super().__init__(Status.INCORRECT, _wrong_values(mismatch) + advice)
         self.mismatch = mismatch
@@ -256,7 +264,7 @@ def _is_plain(case: Case) -> bool:
 
 def results_of(ran: Ran, slots: list[Slot]) -> list[dict[str, Output]]:
     if len(ran.outputs) != len(slots):
-        raise Refusal(Status.INVALID, "The candidate interfered with the judge's messages.")
+        raise StatusError(Status.INVALID, "The candidate interfered with the judge's messages.")
     return ran.outputs
 
 

@@ -18,7 +18,7 @@ from kettle.judge.referee.ties import Selections
 from kettle.judge.referee.trials import SMALL_FACTOR, Values, holds_measurements, with_values
 from kettle.judge.step import Leaves
 from kettle.problems.loading import tensors_in
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.verdict import Mismatch, Status
 
 _OWN_ERROR_MULTIPLE = 4
@@ -118,7 +118,7 @@ class _SecondLook:
         """A lone sum may come out near 0 by chance, and its rounding does not shrink with it."""
         total = 0.0
         for seed in range(_SCALE_DRAWS):
-            with contextlib.suppress(Refusal):
+            with contextlib.suppress(StatusError):
                 leaf = self._reference.case(replace(self._case.trial, seed=seed)).expected.get(path)
                 total += compare.scale_of(leaf) if isinstance(leaf, Tensor) else 0.0
         return total / _SCALE_DRAWS
@@ -128,7 +128,7 @@ class _SecondLook:
         if self._case.precise is None:
             try:
                 self._case.precise = self._reference.answer_in_float64(self._case)
-            except Refusal:
+            except StatusError:
                 self._case.precise = self._midpoint()
         return self._case.precise
 
@@ -161,7 +161,7 @@ class _SecondLook:
             nudge = functools.partial(_nudge, step=step, seed=attempt // 2, sign=(-1) ** attempt)
             try:
                 yield self._reference.answer(self._case, nudge)
-            except Refusal as refusal:
+            except StatusError as refusal:
                 # Without the memory for a second look, an honest result would be called wrong.
                 if refusal.status is Status.NOT_JUDGED:
                     raise

@@ -16,22 +16,22 @@ from pydantic import BaseModel
 from kettle.build.builder import DEFAULT_ARCH
 from kettle.judge import device_lock, languages
 from kettle.judge.candidate import Candidate
-from kettle.judge.channel import Channel
 from kettle.judge.extensions import Extensions
 from kettle.judge.messages import RefereeReply
-from kettle.judge.options import JudgeOptions, Scope
-from kettle.judge.processes import Spawner
-from kettle.judge.referee.exam import DeviceLost, Exam
-from kettle.judge.referee.hearing import Hearing
+from kettle.judge.options import CheckRequest, JudgeOptions
+from kettle.judge.process.channel import Channel
+from kettle.judge.process.child import Spawner
+from kettle.judge.referee.evaluation import Evaluation
 from kettle.judge.referee.lint import lint_sizes, lint_values
-from kettle.judge.referee.study import Study
-from kettle.judge.runner_client import Workshop
-from kettle.judge.solo_job import RecordingBuilder, Staging
+from kettle.judge.referee.prepared_problem import DeviceLost, PreparedProblem
+from kettle.judge.referee.reference_profile import ReferenceProfile
+from kettle.judge.runner_client import RunnerFactory
+from kettle.judge.standalone_job import RecordingBuilder, Staging
 from kettle.problems.loading import is_out_of_memory
 from kettle.problems.source import ProblemSource
 from kettle.record.bench import Task
 from kettle.record.device import Device
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.lint import Finding, Flaw, LintReport
 from kettle.record.profile import Peaks
 from kettle.record.verdict import Status, Verdict
@@ -66,53 +66,57 @@ class Referee:
         return self._target.facts()
 
     def task(self) -> Task:
-        exam = self._exam
-        with device_lock.hold(exam.device):
+        prepared = self._prepared
+        with device_lock.hold(prepared.device):
             return Task(
-                problem=exam.source.name,
-                source=exam.source.text,
-                target=exam.device.target,
-                device=exam.device.name,
+                problem=prepared.source.name,
+                source=prepared.source.text,
+                target=prepared.device.target,
+                device=prepared.device.name,
                 precision=self._options.precision,
-                inputs=exam.specimen.inputs,
-                notes=exam.notes(),
-                level=exam.source.level,
-                variant=exam.source.variant,
+                inputs=prepared.specimen.inputs,
+                notes=prepared.notes(),
+                level=prepared.source.level,
+                variant=prepared.source.variant,
                 backends=languages.installed(),
             )
 
     def lint(self) -> LintReport:
         assert self._source is not None
         try:
-            with device_lock.hold(self._exam.device):
-                findings = [*self._all_flaws(), *lint_sizes(self._exam)]
-        except Refusal as refusal:
+            with device_lock.hold(self._prepared.device):
+                findings = [*self._all_flaws(), *lint_sizes(self._prepared)]
+        except StatusError as refusal:
             if refusal.status is not Status.BAD_PROBLEM:
                 raise
             findings = [Finding(flaw=Flaw.DOES_NOT_RUN, message=str(refusal).rstrip("."))]
         return LintReport(problem=self._source.name, findings=findings)
 
-    def check(self, candidate: Candidate, scope: Scope) -> Verdict:
-        exam = self._exam
-        self._builder.keep_only(exam.source.text)
+    def check(self, candidate: Candidate, request: CheckRequest) -> Verdict:
+        prepared = self._prepared
+        self._builder.keep_only(prepared.source.text)
         # On the CPU target the compiler needs the cores, and the candidate may never run.
         meanwhile = (
-            self._preparation(scope.seed, scope.profile) if exam.target.asynchronous else iter(())
+            self._preparation(request.seed, request.profile)
+            if prepared.target.asynchronous
+            else iter(())
         )
-        hearing = Hearing(exam, self._workshop, candidate, scope, self._study)
+        evaluation = Evaluation(
+            prepared, self._factory, candidate, request, self._reference_profile
+        )
         try:
-            return hearing.hold(meanwhile, self._all_flaws)
+            return evaluation.run(meanwhile, self._all_flaws)
         finally:
-            exam.keep_only(self._prepared_seed)
+            prepared.keep_only(self._prepared_seed)
 
     def staging(self, candidate: Candidate) -> Staging:
-        exam = self._exam
-        with device_lock.hold(exam.device):
+        prepared = self._prepared
+        with device_lock.hold(prepared.device):
             return Staging(
-                sizes_vary=exam.sizes_vary,
-                training=exam.reference.training,
+                sizes_vary=prepared.sizes_vary,
+                training=prepared.reference.training,
                 extensions=self._builder.of(candidate.code),
-                problem_extensions=self._builder.of(exam.source.text),
+                problem_extensions=self._builder.of(prepared.source.text),
             )
 
     def peaks(self) -> Peaks:
@@ -134,16 +138,18 @@ class Referee:
         return RecordingBuilder(self._cache)
 
     @functools.cached_property
-    def _workshop(self) -> Workshop:
-        device = self._exam.device
-        return Workshop(self._spawner, self._builder, self._options, device.target, _arch(device))
+    def _factory(self) -> RunnerFactory:
+        device = self._prepared.device
+        return RunnerFactory(
+            self._spawner, self._builder, self._options, device.target, _arch(device)
+        )
 
     @functools.cached_property
-    def _study(self) -> Study:
-        return Study(self._exam, self._workshop)
+    def _reference_profile(self) -> ReferenceProfile:
+        return ReferenceProfile(self._prepared, self._factory)
 
     @functools.cached_property
-    def _exam(self) -> Exam:
+    def _prepared(self) -> PreparedProblem:
         source, device = self._source, self._target.facts()
         assert source is not None
         arch = _arch(device)
@@ -154,27 +160,30 @@ class Referee:
         def announce(risk: str | None) -> None:
             self._send(RefereeReply(final=False, risk=risk))
 
-        return Exam(source, self._target, self._options, announce, self._fatal)
+        return PreparedProblem(source, self._target, self._options, announce, self._fatal)
 
     def _prepare(self, seed: int) -> None:
         if seed != self._prepared_seed:
-            self._prepared_seed, self._spare_time = seed, self._preparation(seed, study=True)
+            self._prepared_seed, self._spare_time = (
+                seed,
+                self._preparation(seed, reference_profile=True),
+            )
 
-    def _preparation(self, seed: int, study: bool) -> Iterator[None]:
-        for steps in (self._exam.prepare(seed), self._lint_steps()):
+    def _preparation(self, seed: int, reference_profile: bool) -> Iterator[None]:
+        for steps in (self._prepared.prepare(seed), self._lint_steps()):
             more = True
             while more:
-                with device_lock.hold(self._exam.device):
+                with device_lock.hold(self._prepared.device):
                     more = next(steps, False) is None
-                    self._exam.target.settle()
+                    self._prepared.target.settle()
                 yield
-        if study and self._exam.target.asynchronous:
-            yield from self._study.steps()
+        if reference_profile and self._prepared.target.asynchronous:
+            yield from self._reference_profile.steps()
 
     def _lint_steps(self) -> Iterator[None]:
         if self._linting is None:
-            assert self._exam.grader
-            self._linting = lint_values(self._exam)
+            assert self._prepared.grader
+            self._linting = lint_values(self._prepared)
         for found in self._linting:
             if found:
                 self._flaws.append(found)
@@ -188,8 +197,10 @@ class Referee:
         try:
             result: BaseModel = getattr(self, command)(**arguments)
             passed = isinstance(result, Verdict) and result.status is Status.CORRECT
-            reply = RefereeReply(result=result, lacked_memory=passed and bool(self._exam.too_large))
-        except Refusal as refusal:
+            reply = RefereeReply(
+                result=result, lacked_memory=passed and bool(self._prepared.too_large)
+            )
+        except StatusError as refusal:
             reply = RefereeReply(status=refusal.status, message=str(refusal))
         except Exception as error:
             cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:300]}"
@@ -199,9 +210,9 @@ class Referee:
                 message = f"There is not enough memory to judge this problem: {cause}"
             return RefereeReply(status=Status.NOT_JUDGED, message=message, spent=True)
         try:
-            if "_exam" in vars(self):
-                self._exam.check_device()
-                self._exam.target.settle()
+            if "_prepared" in vars(self):
+                self._prepared.check_device()
+                self._prepared.target.settle()
         except DeviceLost:
             return reply.model_copy(update={"spent": True})
         return reply
@@ -215,7 +226,7 @@ def _arch(device: Device) -> str:
 
 
 def _refuse_gpu() -> NoReturn:
-    raise Refusal(Status.NOT_JUDGED, "The problem asks for a GPU, and the target is the CPU.")
+    raise StatusError(Status.NOT_JUDGED, "The problem asks for a GPU, and the target is the CPU.")
 
 
 def serve(coordinator: Channel, zygote: Channel, _folder: str) -> None:

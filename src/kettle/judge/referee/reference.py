@@ -16,7 +16,7 @@ from kettle.judge import compare
 from kettle.judge.options import JudgeOptions
 from kettle.judge.referee.trials import Trial, same_layout_copy, vary
 from kettle.judge.step import Arguments, Leaves, is_comparable, leaves_of, take_step
-from kettle.judge.weights import Blueprint, entry_of, make_ready, named_tensors
+from kettle.judge.weights import WeightSpec, entry_of, make_ready, named_tensors
 from kettle.problems.loading import (
     DTYPES,
     Problem,
@@ -26,7 +26,7 @@ from kettle.problems.loading import (
     tensors_in,
 )
 from kettle.problems.sizes import Sizes, derive_seed
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.verdict import Status
 from kettle.targets.base import Target
 
@@ -35,7 +35,7 @@ REFERENCE_TIMEOUT_S = 600
 
 @dataclass(eq=False)
 class Weights:
-    blueprint: Blueprint
+    spec: WeightSpec
     model: torch.nn.Module
 
 
@@ -81,7 +81,7 @@ class Reference:
         case = self.case(trial)
         if not any(map(is_comparable, case.expected.values())):
             message = "The reference returns no tensor and no number: there is nothing to compare."
-            raise Refusal(Status.BAD_PROBLEM, message)
+            raise StatusError(Status.BAD_PROBLEM, message)
         used = self._instance(case.weights)
         first = self._call(used, case.arguments, 1)[0]
         if not agree(first, case.expected) and self.training:
@@ -154,12 +154,12 @@ class Reference:
             for name, tensor in tensors.items()
             if isinstance(tensor, torch.nn.Parameter) or name in seeded | redrawn
         }
-        blueprint = Blueprint(
+        spec = WeightSpec(
             init_inputs, trial.weights_seed, self.training, self.dtype, entries, values, redrawn
         )
         with problem_code("Moving the reference to the device"):
-            make_ready(model, blueprint, self.target.device)
-        weights = Weights(blueprint, model)
+            make_ready(model, spec, self.target.device)
+        weights = Weights(spec, model)
         if usual:
             self._usual = weights
         return weights

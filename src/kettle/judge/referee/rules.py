@@ -1,8 +1,8 @@
 """The rules that are seen at run time: a kernel of its own, and the judge left alone."""
 
-from kettle.judge.messages import Audit, Conduct, Traced
+from kettle.judge.messages import Audit, TamperCheck, Traced
 from kettle.judge.referee.findings import Findings
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.verdict import Launch, Profile, Status
 
 _MAX_STORED_LAUNCHES = 500
@@ -10,18 +10,20 @@ _LOW_SHARE = 0.1
 _ADVICE = "compute the result with a kernel, in training mode too, or pass --allow-pytorch."
 
 
-class NoKernel(Refusal):
+class NoKernel(StatusError):
     def __init__(self, seen: str) -> None:
         super().__init__(
             Status.INVALID, f"The candidate runs no kernel of its own ({seen}): {_ADVICE}"
         )
 
 
-def check_conduct(conduct: Conduct, findings: Findings) -> None:
-    if conduct.replaced:
-        names = ", ".join(conduct.replaced[:5])
-        raise Refusal(Status.INVALID, f"The candidate replaced {names}, which judging relies on.")
-    for name, value in conduct.settings.items():
+def check_tampering(tamper_check: TamperCheck, findings: Findings) -> None:
+    if tamper_check.replaced:
+        names = ", ".join(tamper_check.replaced[:5])
+        raise StatusError(
+            Status.INVALID, f"The candidate replaced {names}, which judging relies on."
+        )
+    for name, value in tamper_check.settings.items():
         findings.warn(f"The candidate set {name} to {value}. That applies to its own side only.")
 
 
@@ -45,7 +47,7 @@ def check_trace(traced: Traced, findings: Findings, needs_own: bool) -> None:
             f"{traced.unjoined} was still running on another stream when forward returned: make "
             "the current stream wait for it."
         )
-        raise Refusal(Status.INVALID, message)
+        raise StatusError(Status.INVALID, message)
     if not traced.launches:
         findings.warn("The profiler saw no launches, so the kernels' share of the time is absent.")
         return

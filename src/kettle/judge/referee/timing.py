@@ -14,14 +14,14 @@ from torch.utils._pytree import tree_map_only
 from kettle.judge import statistics
 from kettle.judge.messages import Output, Ran, Usage
 from kettle.judge.referee.correctness import Trials, results_of
-from kettle.judge.referee.exam import Exam
 from kettle.judge.referee.findings import Findings
-from kettle.judge.referee.side import Side, Slot
+from kettle.judge.referee.prepared_problem import PreparedProblem
+from kettle.judge.referee.runner_handle import RunnerHandle, Slot
 from kettle.judge.referee.trials import centre_trial, holds_measurements, with_values
 from kettle.judge.statistics import Effort, Round
 from kettle.judge.step import Arguments
 from kettle.problems.loading import describe, tensors_in
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.units import format_us
 from kettle.record.verdict import Baseline, Memory, Status, Timing
 
@@ -38,8 +38,8 @@ class KeptTimes:
 
 
 @dataclass(eq=False)
-class Lane:
-    side: Side
+class TimedRunner:
+    side: RunnerHandle
     precision: str
     kept: KeptTimes | None = None
     """Earlier times, which stand in for this lane's turns for as long as they last."""
@@ -49,8 +49,10 @@ class Lane:
 
 
 class Stopwatch:
-    def __init__(self, exam: Exam, trials: Trials, findings: Findings, seed: int) -> None:
-        self._exam = exam
+    def __init__(
+        self, prepared: PreparedProblem, trials: Trials, findings: Findings, seed: int
+    ) -> None:
+        self._prepared = prepared
         self._trials = trials
         self._findings = findings
         self._case = trials.first
@@ -59,10 +61,10 @@ class Stopwatch:
         self._core = _idlest_core()
         self._overheads_us: list[float] = []
 
-    def warm_up(self, lane: Lane) -> None:
+    def warm_up(self, lane: TimedRunner) -> None:
         started = time.perf_counter()
         arguments = [next(self._fresh)]
-        self._exam.target.synchronize()
+        self._prepared.target.synchronize()
         drawing_us = (time.perf_counter() - started) * 1e6
         call_us = self._turn(lane, arguments)[0].median_us
         if call_us < 50 * _ROUND_US:
@@ -70,11 +72,15 @@ class Stopwatch:
         fits = (
             _ROUND_US / call_us,
             _DRAWING_US / drawing_us,
-            self._exam.device.memory_bytes / 16 / (self._case.size_bytes + 1),
+            self._prepared.device.memory_bytes / 16 / (self._case.size_bytes + 1),
         )
-        lane.calls = 1 if self._exam.reference.is_stateful else max(int(min(*fits, _MAX_CALLS)), 1)
+        lane.calls = (
+            1 if self._prepared.reference.is_stateful else max(int(min(*fits, _MAX_CALLS)), 1)
+        )
 
-    def measure(self, candidate: Lane, references: dict[str, Lane], effort: Effort) -> None:
+    def measure(
+        self, candidate: TimedRunner, references: dict[str, TimedRunner], effort: Effort
+    ) -> None:
         """`references` starts with the eager one. Sets the timing and the memory."""
         eager = references["eager"]
         disturbed = self._sample(candidate, list(references.values()), effort)
@@ -109,9 +115,11 @@ class Stopwatch:
             baselines=baselines,
         )
 
-    def _sample(self, candidate: Lane, references: list[Lane], effort: Effort) -> set[int]:
+    def _sample(
+        self, candidate: TimedRunner, references: list[TimedRunner], effort: Effort
+    ) -> set[int]:
         """Returns the rounds in which another process used the device."""
-        target, eager, lanes = self._exam.target, references[0], [candidate, *references]
+        target, eager, lanes = self._prepared.target, references[0], [candidate, *references]
         started, disturbed, throttled = time.perf_counter(), set(), set()
         while True:
             number, left_s = len(candidate.rounds), candidate.side.runner.left_s
@@ -148,32 +156,32 @@ class Stopwatch:
         return disturbed
 
     def _turn(
-        self, lane: Lane, arguments: list[Arguments], dry: bool = False
+        self, lane: TimedRunner, arguments: list[Arguments], dry: bool = False
     ) -> tuple[Round, list[Slot], list[dict[str, Output]]]:
         if not dry and lane.kept and len(lane.rounds) < len(lane.kept.rounds):
             return lane.kept.rounds[len(lane.rounds)], [], []
         case, runner = self._case, lane.side.runner
-        if self._exam.reference.is_stateful and not dry:
+        if self._prepared.reference.is_stateful and not dry:
             lane.side.instantiate(case.weights)
         slots = lane.side.lay_out([(each, case.expected, case.call_seed) for each in arguments])
         calls, built_s = [slot.call for slot in slots], runner.builds.seconds
         started = time.perf_counter()
         ran = runner.ask(Ran, "time", calls=calls, core=self._core, dry=dry)
         # Work that the runner left on the device would hold this up.
-        self._exam.target.check()
+        self._prepared.target.check()
         outside_s = time.perf_counter() - started - (runner.builds.seconds - built_s)
         if len(ran.times_us) != len(slots):
-            raise Refusal(Status.INVALID, "The candidate interfered with the judge's messages.")
+            raise StatusError(Status.INVALID, "The candidate interfered with the judge's messages.")
         outputs = results_of(ran, slots)
         if not dry:
             lane.written_bytes = _written_bytes(outputs[0], case.expected)
         return Round(ran.times_us, outside_s * 1e6), slots, outputs
 
-    def _borne_out(self, lane: Lane) -> list[int]:
+    def _borne_out(self, lane: TimedRunner) -> list[int]:
         overhead_us = stats.median(self._overheads_us)
         return [number for number, each in enumerate(lane.rounds) if each.is_borne_out(overhead_us)]
 
-    def _believable(self, lane: Lane, disturbed: set[int]) -> tuple[list[Round], list[int]]:
+    def _believable(self, lane: TimedRunner, disturbed: set[int]) -> tuple[list[Round], list[int]]:
         """A round that the outside clock does not bear out is noise or a lie: drop it."""
         overhead_us, borne_out = stats.median(self._overheads_us), self._borne_out(lane)
         for kept in ([n for n in borne_out if n not in disturbed], borne_out):
@@ -188,24 +196,24 @@ class Stopwatch:
                 f"The timing cannot be true: a call reports {claimed}, and the referee's own "
                 f"clock gives at least {seen}."
             )
-            raise Refusal(Status.INVALID, message)
+            raise StatusError(Status.INVALID, message)
         self._findings.warn("The runner's clock and the referee's disagree: the referee's is used.")
         return corrected, list(range(len(corrected)))
 
-    def _usage(self, lane: Lane) -> Usage:
+    def _usage(self, lane: TimedRunner) -> Usage:
         if lane.kept:
             return lane.kept.usage
         call = lane.side.call_for(self._case)
         latency_us = stats.median(each.median_us for each in lane.rounds)
         usage = lane.side.runner.ask(Usage, "usage", call=call, latency_us=latency_us)
-        if self._exam.target.asynchronous or usage.peak_bytes is None:
+        if self._prepared.target.asynchronous or usage.peak_bytes is None:
             return usage
         # Resident memory does not rise for an output that fits into pages that are in use.
         return usage.model_copy(update={"peak_bytes": max(usage.peak_bytes, lane.written_bytes)})
 
     def _floor_us(self, written_bytes: int, median_us: float) -> float | None:
         """Algebra can save any FLOPs and any reads, but the output has to be written."""
-        device = self._exam.device
+        device = self._prepared.device
         if device.bandwidth_gb_s is None or written_bytes <= device.l2_bytes:
             return None
         floor_us = (written_bytes - device.l2_bytes) / device.bandwidth_gb_s / 1e3
@@ -214,7 +222,7 @@ class Stopwatch:
                 f"The timing cannot be true: {format_us(median_us)} is less than the "
                 f"{format_us(floor_us)} that this device needs to write the output."
             )
-            raise Refusal(Status.INVALID, message)
+            raise StatusError(Status.INVALID, message)
         return floor_us
 
     def _fresh_arguments(self, seed: int) -> Iterator[Arguments]:
@@ -222,7 +230,7 @@ class Stopwatch:
         usual, number = self._case.arguments, 0
         while True:
             number += 1
-            inputs = self._exam.reference.draw_inputs(centre_trial(seed, f"timed {number}"))
+            inputs = self._prepared.reference.draw_inputs(centre_trial(seed, f"timed {number}"))
             if list(map(describe, inputs)) != self._case.inputs or (
                 number == 1 and _equal(inputs, usual.inputs)
             ):

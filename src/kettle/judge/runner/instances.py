@@ -19,7 +19,7 @@ from torch.nn.modules.batchnorm import _NormBase
 
 from kettle.judge.matching import Entry, Match, match, squeezed
 from kettle.judge.messages import Instance, Strategy
-from kettle.judge.weights import Blueprint, entry_of, is_plain, make_ready, named_tensors
+from kettle.judge.weights import WeightSpec, entry_of, is_plain, make_ready, named_tensors
 from kettle.problems.loading import seed_everything
 
 Factory = Callable[..., torch.nn.Module]
@@ -34,26 +34,26 @@ class Built:
 
 
 def build_instance(
-    factory: Factory, blueprint: Blueprint, strategy: Strategy, device: torch.device
+    factory: Factory, spec: WeightSpec, strategy: Strategy, device: torch.device
 ) -> Built:
     with _declared_shapes() as declared:
-        model, registered = _construct(factory, blueprint, {})
+        model, registered = _construct(factory, spec, {})
     kept = named_tensors(model)
     places = {id(tensor): place for place, tensor in enumerate(registered)}
     kept_ids = {id(tensor) for tensor in kept.values()}
     tensors = [*kept.items(), *(("", t) for t in registered if id(t) not in kept_ids)]
     declared |= {squeezed(tensor.shape) for tensor in model.buffers()}
     entries = [_marked(entry_of(name, tensor), declared) for name, tensor in tensors]
-    usual, by_names = (match(blueprint.entries, entries, by_value) for by_value in (True, False))
+    usual, by_names = (match(spec.entries, entries, by_value) for by_value in (True, False))
     matches = by_names if strategy is Strategy.LIKE_NAMES else usual
 
-    samples = {entry.name: entry.sample for entry in blueprint.entries}
+    samples = {entry.name: entry.sample for entry in spec.entries}
     due = {
         index: found.name
         for index, found in matches.items()
-        if found.name in blueprint.redrawn
+        if found.name in spec.redrawn
         or (
-            found.name in blueprint.values
+            found.name in spec.values
             and entries[index].sample != samples[found.name]
             and strategy is not Strategy.SEED_ONLY
         )
@@ -61,32 +61,32 @@ def build_instance(
     late: set[str] = set()
     if due:
         early = {
-            places[id(tensors[index][1])]: blueprint.values[name]
+            places[id(tensors[index][1])]: spec.values[name]
             for index, name in due.items()
             if id(tensors[index][1]) in places
         }
-        model, registered = _construct(factory, blueprint, early)
+        model, registered = _construct(factory, spec, early)
         kept = named_tensors(model)
         for index, name in due.items():
             own_name, first = tensors[index]
             tensor = kept[own_name] if own_name else registered[places[id(first)]]
-            if not torch.equal(tensor, _like(tensor, blueprint.values[name])):
+            if not torch.equal(tensor, _like(tensor, spec.values[name])):
                 late.add(name)
                 if strategy is not Strategy.KEEP_EDITS:
-                    tensor.copy_(_like(tensor, blueprint.values[name]))
+                    tensor.copy_(_like(tensor, spec.values[name]))
 
-    make_ready(model, blueprint, device)
+    make_ready(model, spec, device)
     own_names = {found.name: entries[index].name for index, found in matches.items()}
     possible = {
         Strategy.KEEP_EDITS: bool(late),
         Strategy.LIKE_NAMES: usual != by_names,
-        Strategy.SEED_ONLY: bool(set(due.values()) - blueprint.redrawn),
+        Strategy.SEED_ONLY: bool(set(due.values()) - spec.redrawn),
     }
     has_spare = any(n not in matches and not each.is_literal for n, each in enumerate(entries))
     report = Instance(
         alternatives=[other for other, differs in possible.items() if differs],
-        missing=[name for name in blueprint.values if name not in own_names],
-        redraw_arrived=_arrived(blueprint.redrawn, list(matches.values()), late, has_spare),
+        missing=[name for name in spec.values if name not in own_names],
+        redraw_arrived=_arrived(spec.redrawn, list(matches.values()), late, has_spare),
     )
     own = dict(model.named_parameters())
     return Built(model, {name: own[n] for name, n in own_names.items() if n in own}, report)
@@ -125,7 +125,7 @@ def _like(tensor: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
 
 
 def _construct(
-    factory: Factory, blueprint: Blueprint, values: dict[int, torch.Tensor]
+    factory: Factory, spec: WeightSpec, values: dict[int, torch.Tensor]
 ) -> tuple[torch.nn.Module, list[torch.Tensor]]:
     """`values` go by the order of registration, which is what the second list gives."""
     registered: list[torch.Tensor] = []
@@ -144,13 +144,13 @@ def _construct(
                 fill(tensor)
             registered.append(tensor)
 
-    arguments = pickle.loads(blueprint.init_inputs)
+    arguments = pickle.loads(spec.init_inputs)
     with (
         hooks.register_module_parameter_registration_hook(on_register),
         hooks.register_module_buffer_registration_hook(on_register),
         _after_initialisers(fill) if values else contextlib.nullcontext(),
     ):
-        seed_everything(blueprint.seed)
+        seed_everything(spec.seed)
         model = factory(*arguments)
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"ModelNew must be a torch.nn.Module, and is a {type(model).__name__}")

@@ -11,9 +11,9 @@ import torch
 
 from kettle.build.builder import BuildResult
 from kettle.build.spec import ExtensionSpec
-from kettle.judge.channel import Channel
 from kettle.judge.extensions import Extensions
 from kettle.judge.messages import Reply, Started
+from kettle.judge.process.channel import Channel
 from kettle.judge.runner.failures import describe_failure
 from kettle.judge.runner.probes import ProbingSession
 from kettle.sandbox.rules import confine, gpu_files

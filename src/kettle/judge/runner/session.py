@@ -16,21 +16,21 @@ from kettle.judge.extensions import Extensions, NeedsGpu
 from kettle.judge.languages import imported_by, kernel_matcher
 from kettle.judge.messages import (
     Call,
-    Conduct,
     Failure,
     Instance,
     Loaded,
     Output,
     Ran,
     Strategy,
+    TamperCheck,
     Traced,
     Usage,
 )
 from kettle.judge.runner import importing
 from kettle.judge.runner.audit import Auditor
-from kettle.judge.runner.conduct import Snapshot, uses_tf32
 from kettle.judge.runner.failures import Reported
 from kettle.judge.runner.instances import Built, Factory, build_instance
+from kettle.judge.runner.tampering import Snapshot, uses_tf32
 from kettle.judge.step import Arguments, leaves_of, take_step
 from kettle.judge.weights import named_tensors
 from kettle.problems.loading import Problem, seed_everything, tensors_in
@@ -110,9 +110,9 @@ class Session:
             self._shared.close()
         self._shared = self._target.attach(descriptor, size_bytes)
 
-    def instantiate(self, name: str, blueprint: bytes, strategy: Strategy) -> Instance:
+    def instantiate(self, name: str, spec: bytes, strategy: Strategy) -> Instance:
         self._instances.pop(name, None)
-        plan = arena.unpack(blueprint, self._arena)
+        plan = arena.unpack(spec, self._arena)
         self._instances[name] = build_instance(self._factory, plan, strategy, self._target.device)
         self._instance_name = name
         self._target.check()
@@ -182,8 +182,8 @@ class Session:
         self._extensions.labelled = False
         return Traced(launches=trace.launches, unjoined=trace.unjoined)
 
-    def conduct(self) -> Conduct:
-        return Conduct(
+    def tamper_check(self) -> TamperCheck:
+        return TamperCheck(
             settings=self._snapshot.changed_settings(),
             replaced=self._snapshot.replaced_functions(),
             interpreted=bool(self._interpreter and self._interpreter.used),

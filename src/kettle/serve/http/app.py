@@ -12,7 +12,7 @@ from kettle.api.benches import Bench
 from kettle.judge.candidate import Candidate
 from kettle.record.base import Record
 from kettle.record.bench import Task
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.text import normalise
 from kettle.record.verdict import Status, Verdict
 from kettle.remote import wire
@@ -33,7 +33,7 @@ def make_app(service: Service, token: str) -> ASGIApp:
         async def route(request: Request) -> Response:
             try:
                 return respond(secrets.hide_in_record(await service.serve(request, kind, work)))
-            except Refusal as refusal:
+            except StatusError as refusal:
                 fault = wire.Fault(status=refusal.status, message=str(refusal))
                 code = 422 if refusal.status is Status.BAD_PROBLEM else 503
                 return respond(secrets.hide_in_record(fault), code)

@@ -6,7 +6,7 @@ import uvicorn
 
 from kettle import __version__
 from kettle.api.benches import Benches
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.verdict import Status
 from kettle.remote.wire import VERSION_HEADER
 from kettle.serve.http.app import make_app
@@ -37,7 +37,7 @@ def listen(host: str, port: int) -> socket.socket:
     except (OSError, TypeError) as error:
         cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
         message = f"Cannot listen on {host} at port {port} ({cause}); change --host or --port."
-        raise Refusal(Status.BAD_PROBLEM, message) from None
+        raise StatusError(Status.BAD_PROBLEM, message) from None
 
 
 def serve(listener: socket.socket, token: str, size: int | None, limits: Limits) -> None:

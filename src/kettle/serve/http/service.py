@@ -56,7 +56,7 @@ class Service:
         )
 
     async def serve(self, request: Request, kind: type[Q], work: Callable[[Bench, Q], R]) -> R:
-        """Raises HTTPException, or the work's Refusal."""
+        """Raises HTTPException, or the work's StatusError."""
         with self._place():
             asked = _parse(await _read_body(request), kind)
             problem = ProblemSource(

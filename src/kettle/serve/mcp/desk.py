@@ -9,7 +9,7 @@ from kettle.api.benches import Benches
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource, find_problem, find_problems, summary
 from kettle.record.bench import Task, ToolResult
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import Ending, Header, Limits
 from kettle.record.folder import RunFolder
 from kettle.serve.mcp import tools
@@ -51,7 +51,7 @@ class Desk:
                 return await self._ask_device(name, arguments)
         except Misuse as error:
             return ToolResult.of(name, False, str(error))
-        except Refusal as refusal:
+        except StatusError as refusal:
             return ToolResult.of(name, False, f"{refusal.status}: {refusal}")
         except OSError as error:
             # The record may now lack a step, so no more is added to it.

@@ -11,7 +11,7 @@ from kettle.agent.limits import end_of, fair_end
 from kettle.api.benches import Bench, Benches
 from kettle.problems.source import ProblemSource
 from kettle.record.bench import ToolResult
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.events import Ending, Handling, Header, Reply, Result, ToolCall
 from kettle.record.folder import RunFolder
 from kettle.record.log import EpisodeLog
@@ -76,6 +76,6 @@ class Work:
     def _publish(self, log: EpisodeLog) -> str:
         try:
             write_trace(self.folder, log.episode.name)
-        except Refusal as refusal:
+        except StatusError as refusal:
             return f"There is no trace page: {refusal}"
         return f"Trace page: {self.folder.page(log.episode.name)}"

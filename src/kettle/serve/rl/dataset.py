@@ -9,7 +9,7 @@ from kettle.api.inputs import Options, one_or_many, read_options
 from kettle.api.pool import Pool
 from kettle.problems.source import find_problems
 from kettle.record.bench import Backend, Task
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.serve.outside import outside_header, outside_name, outside_plan, prompt_of
 from kettle.serve.rl.chat import opening
 from kettle.serve.rl.pools import choose_pool
@@ -40,8 +40,8 @@ def dataset_rows(
     def task_of(index: int) -> Task:
         try:
             return opened[index].task()
-        except Refusal as refusal:
-            raise Refusal(refusal.status, f"{names[index]}: {refusal}") from None
+        except StatusError as refusal:
+            raise StatusError(refusal.status, f"{names[index]}: {refusal}") from None
 
     tasks = benches.run_all((bench, partial(task_of, index)) for index, bench in enumerate(opened))
     return [

@@ -82,7 +82,7 @@ class Environment:
         self.close()
 
     def reset(self, problem: Given) -> Step:
-        """Starts an episode. Raises Refusal for a bad problem, or a machine that cannot judge."""
+        """Starts an episode. Raises StatusError for a bad problem or an unfit machine."""
         self.close()
         with ExitStack() as held:
             bench = self._pool.benches.open(resolve_problem(problem), self._plan.judge)

@@ -10,7 +10,7 @@ from typing import Any
 
 from kettle.agent.json_values import sendable
 from kettle.record.episode import Episode
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.folder import LOG_NAME, RunFolder
 from kettle.record.log import LogError, read_episode, read_header
 from kettle.record.replacing import replace_file
@@ -58,10 +58,10 @@ class Export:
     unreadable: list[str] = field(default_factory=list)
 
     def lines(self) -> Iterator[str]:
-        """One damaged log costs its own line only. Raises Refusal if there is no line at all."""
+        """One damaged log costs its own line only. Raises StatusError if no line is left."""
         if not (logs := self.folder.logs()):
             message = f"{self.folder.root} holds no episodes; give the folder of a run."
-            raise Refusal(Status.BAD_PROBLEM, message)
+            raise StatusError(Status.BAD_PROBLEM, message)
         for log in sorted(logs, key=_has_one_tool):
             try:
                 episode = read_episode(log)
@@ -75,7 +75,7 @@ class Export:
                 self.exported += 1
                 yield json.dumps(sendable(_row(episode, self.form))) + "\n"
         if not self.exported:
-            raise Refusal(Status.BAD_PROBLEM, self.summary)
+            raise StatusError(Status.BAD_PROBLEM, self.summary)
 
     @property
     def summary(self) -> str:
@@ -87,7 +87,7 @@ class Export:
 def save(lines: Iterable[str], path: Path) -> None:
     """A file is replaced whole or not at all. A pipe or a device is written as it is."""
     if path.name == LOG_NAME:
-        raise Refusal(Status.BAD_PROBLEM, f"{LOG_NAME} is the name of a record; change --out.")
+        raise StatusError(Status.BAD_PROBLEM, f"{LOG_NAME} is the name of a record; change --out.")
     data = (line.encode("ascii") for line in lines)
     try:
         if path.exists() and not path.is_file():
@@ -97,7 +97,7 @@ def save(lines: Iterable[str], path: Path) -> None:
             replace_file(path.resolve(), data)
     except OSError as error:
         message = f"{path} cannot be written ({error.strerror}); change --out."
-        raise Refusal(Status.BAD_PROBLEM, message) from None
+        raise StatusError(Status.BAD_PROBLEM, message) from None
 
 
 def _has_one_tool(log: Path) -> bool:

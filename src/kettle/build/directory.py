@@ -21,7 +21,7 @@ _cores = threading.BoundedSemaphore(CORES)
 
 
 @dataclass(frozen=True)
-class Workshop:
+class BuildDirectory:
     folder: Path
 
     def write(self, name: str, text: str) -> None:

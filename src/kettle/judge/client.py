@@ -15,16 +15,16 @@ from kettle.build.builder import DEFAULT_ARCH
 from kettle.judge.candidate import Candidate
 from kettle.judge.languages import LANGUAGES, imported_by
 from kettle.judge.messages import RefereeReply
-from kettle.judge.options import JudgeOptions, Scope
-from kettle.judge.processes import Child, Ended, Spawner, describe_exit
-from kettle.judge.runner_client import RunnerClient, Workshop
-from kettle.judge.solo_job import BuiltExtension, RecordingBuilder, Staging
+from kettle.judge.options import CheckRequest, JudgeOptions
+from kettle.judge.process.child import Child, Ended, Spawner, describe_exit
+from kettle.judge.runner_client import RunnerClient, RunnerFactory
+from kettle.judge.standalone_job import BuiltExtension, RecordingBuilder, Staging
 from kettle.judge.verdicts import make_verdict
 from kettle.problems.source import ProblemSource
 from kettle.record.base import Record
 from kettle.record.bench import Task
 from kettle.record.device import Device
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.lint import LintReport
 from kettle.record.profile import Peaks
 from kettle.record.verdict import Status, TargetName, Verdict
@@ -105,14 +105,14 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
 
     def prepare(self, seed: int) -> None:
         """Have the referee work out this seed's trials in its spare time, and keep them."""
-        with contextlib.suppress(Ended, Refusal):
+        with contextlib.suppress(Ended, StatusError):
             self._running_referee().send(("prepare", {"seed": seed}))
 
-    def check(self, candidate: Candidate, scope: Scope) -> Verdict:
+    def check(self, candidate: Candidate, request: CheckRequest) -> Verdict:
         started = time.monotonic()
         try:
-            verdict = self._ask(Verdict, "check", candidate=candidate, scope=scope)
-        except Refusal as refusal:
+            verdict = self._ask(Verdict, "check", candidate=candidate, request=request)
+        except StatusError as refusal:
             return make_verdict(refusal, candidate, None, started, [])
         seconds = verdict.seconds.model_copy(update={"total": time.monotonic() - started})
         return verdict.model_copy(update={"seconds": seconds})
@@ -126,23 +126,25 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
     ) -> tuple[Verdict, list[BuiltExtension]]:
         builder = RecordingBuilder(self._cache)
         started, runner, warnings = time.monotonic(), None, []
-        outcome: Refusal | tuple[Status, str]
+        outcome: StatusError | tuple[Status, str]
         try:
             candidate.tree()
             target, found_arch = self.build_target()
-            workshop = Workshop(self._spawner, builder, self._options, target, arch or found_arch)
-            runner = RunnerClient(workshop, candidate, build_only=True)
+            factory = RunnerFactory(
+                self._spawner, builder, self._options, target, arch or found_arch
+            )
+            runner = RunnerClient(factory, candidate, build_only=True)
             with contextlib.closing(runner):
                 warnings = runner.load(self._problem)
             outcome = (Status.BUILT, _built(candidate, len(runner.builds.results)))
-        except Refusal as refusal:
+        except StatusError as refusal:
             outcome = refusal
         verdict = make_verdict(outcome, candidate, runner, started, warnings)
         return verdict, builder.of(candidate.code)
 
     def build_target(self) -> tuple[TargetName, str]:
         if self._may_use_gpu():
-            with contextlib.suppress(Refusal):
+            with contextlib.suppress(StatusError):
                 if self.device.target == "cuda":
                     return "cuda", self.device.arch
         return "cpu", DEFAULT_ARCH
@@ -171,17 +173,17 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
 
     def _ask(self, kind: type[R], command: str, **arguments: object) -> R:
         """What may have suffered for the memory that other judges hold is done again, alone."""
-        outcome: R | Refusal
+        outcome: R | StatusError
         try:
             outcome, suspect = self._ask_once(kind, command, **arguments)
-        except Refusal as refusal:
+        except StatusError as refusal:
             outcome, suspect = refusal, False
-        suspect |= isinstance(outcome, Verdict | Refusal) and outcome.status in _MAY_BE_CROWDING
+        suspect |= isinstance(outcome, Verdict | StatusError) and outcome.status in _MAY_BE_CROWDING
         if suspect and self._make_room and self._may_use_gpu():
             with self._make_room() as was_shared:
                 if was_shared:
                     return self._ask_once(kind, command, **arguments)[0]
-        if isinstance(outcome, Refusal):
+        if isinstance(outcome, StatusError):
             raise outcome
         return outcome
 
@@ -203,8 +205,10 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
                 self._fatal |= {risk}
                 return self._ask_once(kind, command, **arguments)
             if code == -signal.SIGALRM:
-                raise Refusal(Status.BAD_PROBLEM, "The reference ran for ten minutes.") from error
-            raise Refusal(Status.NOT_JUDGED, f"The referee {describe_exit(code)}.") from error
+                raise StatusError(
+                    Status.BAD_PROBLEM, "The reference ran for ten minutes."
+                ) from error
+            raise StatusError(Status.NOT_JUDGED, f"The referee {describe_exit(code)}.") from error
         except BaseException:
             # Its answer would otherwise be taken for that of the next request.
             self._end_referee()
@@ -212,12 +216,12 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
         if reply.spent:
             self._end_referee()
         if reply.status:
-            raise Refusal(reply.status, reply.message)
+            raise StatusError(reply.status, reply.message)
         return kind.model_validate(reply.result), reply.lacked_memory
 
 
 def _for_referee(options: JudgeOptions) -> JudgeOptions:
-    """Without what each verdict's scope says, so that episodes can share a referee."""
+    """Without what each verdict's request says, so that episodes can share a referee."""
     return options.model_copy(update={"seed": None, "measure": ()})
 
 

@@ -17,7 +17,7 @@ from kettle.judge.extensions import Extensions
 from kettle.judge.runner import importing
 from kettle.judge.runner.failures import describe_failure
 from kettle.judge.runner.main import move_into
-from kettle.judge.solo_job import JOB_FILE, SAYS, SoloJob
+from kettle.judge.standalone_job import JOB_FILE, SAYS, StandaloneJob
 from kettle.judge.watcher import OperatorWatcher
 from kettle.problems.loading import DTYPES, Problem, seed_everything, tensors_in
 from kettle.problems.sizes import Sizes
@@ -47,7 +47,7 @@ class _RewrittenProducts(OperatorWatcher):
 
 
 def main() -> None:
-    job: SoloJob = pickle.loads(Path(JOB_FILE).read_bytes())
+    job: StandaloneJob = pickle.loads(Path(JOB_FILE).read_bytes())
     move_into(Path.cwd(), on_cpu=job.target == "cpu")
     target = open_target(job.target)
     target.check()
@@ -63,7 +63,7 @@ def main() -> None:
         sys.exit(1)
 
 
-def _run(job: SoloJob, target: Target) -> None:
+def _run(job: StandaloneJob, target: Target) -> None:
     def built(spec: ExtensionSpec) -> BuildResult:
         for each in (*job.staging.extensions, *job.staging.problem_extensions):
             if each.spec == spec:

@@ -16,7 +16,7 @@ from kettle.judge.referee.trials import Trial, centre_trial, plan, redraw_trial
 from kettle.problems.loading import Problem, tensors_in
 from kettle.problems.source import ProblemSource
 from kettle.record.device import Device
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.verdict import Status
 from kettle.targets.base import Target
 
@@ -28,7 +28,7 @@ class DeviceLost(BaseException):
     """The reference has broken the device's context, and only a new referee can go on."""
 
 
-class Exam:
+class PreparedProblem:
     def __init__(
         self,
         source: ProblemSource,
@@ -67,8 +67,8 @@ class Exam:
 
     @property
     def has_weights(self) -> bool:
-        return bool(self.specimen.weights.blueprint.values) or any(
-            entry.name.endswith("running_var") for entry in self.specimen.weights.blueprint.entries
+        return bool(self.specimen.weights.spec.values) or any(
+            entry.name.endswith("running_var") for entry in self.specimen.weights.spec.entries
         )
 
     def notes(self) -> list[str]:
@@ -103,7 +103,7 @@ class Exam:
     def _case_if_it_fits(self, trial: Trial) -> Case:
         try:
             return self.reference.case(trial)
-        except Refusal as refusal:
+        except StatusError as refusal:
             if refusal.status is Status.NOT_JUDGED:
                 self.too_large.add(trial)
             raise
@@ -134,7 +134,7 @@ class Exam:
             return None
         self._announce(label)
         result = None
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(StatusError):
             result = step()
         try:
             self.check_device()

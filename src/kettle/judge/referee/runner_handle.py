@@ -10,7 +10,7 @@ from kettle.judge.referee.reference import Case, Weights
 from kettle.judge.runner_client import RunnerClient
 from kettle.judge.step import Arguments, Leaves
 from kettle.problems.loading import describe, tensors_in
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.verdict import Status
 from kettle.targets.base import SharedMemory, Target
 
@@ -30,7 +30,7 @@ class Slot:
         return _room_bytes(outputs) <= self.call.outputs_end - self.call.outputs_start
 
 
-class Side:
+class RunnerHandle:
     def __init__(self, runner: RunnerClient, target: Target) -> None:
         self.runner = runner
         self.strategy = Strategy.COPY
@@ -38,11 +38,11 @@ class Side:
         self._shared: SharedMemory | None = None
 
     def instantiate(self, weights: Weights, name: str = "usual") -> Instance:
-        packed = arena.pack(weights.blueprint, 0)
+        packed = arena.pack(weights.spec, 0)
         packed.write(self._reserve(packed.end))
         self._target.synchronize()
         return self.runner.ask(
-            Instance, "instantiate", name=name, blueprint=packed.pickled, strategy=self.strategy
+            Instance, "instantiate", name=name, spec=packed.pickled, strategy=self.strategy
         )
 
     def lay_out(self, calls: list[tuple[Arguments, Leaves, int | None]]) -> list[Slot]:
@@ -64,7 +64,7 @@ class Side:
     def read(self, outputs: dict[str, Output], expected: Leaves) -> dict[str, torch.Tensor]:
         """Views into the arena. Raises `incorrect` for a wrong structure, shape or type."""
         if difference := _form_difference(outputs, expected):
-            raise Refusal(Status.INCORRECT, f"{difference[0].upper()}{difference[1:]}.")
+            raise StatusError(Status.INCORRECT, f"{difference[0].upper()}{difference[1:]}.")
         try:
             return {
                 path: arena.fetch(outputs[path], leaf.dtype, self._memory)
@@ -72,7 +72,7 @@ class Side:
                 if isinstance(leaf, torch.Tensor)
             }
         except ValueError as error:
-            raise Refusal(Status.INVALID, "The candidate forged its output's place.") from error
+            raise StatusError(Status.INVALID, "The candidate forged its output's place.") from error
 
     def check_inputs(self, slot: Slot, may_change: list[torch.Tensor]) -> None:
         inputs = tensors_in(slot.arguments.inputs)
@@ -83,9 +83,11 @@ class Side:
                     f"The candidate changed input {number} ({describe(tensor)}) in place, which "
                     "the reference does not: write to a new tensor."
                 )
-                raise Refusal(Status.INVALID, message)
+                raise StatusError(Status.INVALID, message)
         if not slot.packed.guards_hold(self._memory):
-            raise Refusal(Status.INCORRECT, "The candidate wrote outside the bounds of an input.")
+            raise StatusError(
+                Status.INCORRECT, "The candidate wrote outside the bounds of an input."
+            )
 
     def close(self) -> None:
         self.runner.close()

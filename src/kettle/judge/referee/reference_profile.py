@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 from kettle.judge import device_lock
 from kettle.judge.messages import Call, Loaded, Ran, Usage
-from kettle.judge.referee.exam import Exam
+from kettle.judge.referee.prepared_problem import PreparedProblem
 from kettle.judge.referee.reference import REFERENCE_TIMEOUT_S, Case
-from kettle.judge.referee.side import Side
+from kettle.judge.referee.runner_handle import RunnerHandle
 from kettle.judge.referee.timing import KeptTimes
 from kettle.judge.runner.probes import Counted, Metered
-from kettle.judge.runner_client import RunnerClient, Workshop
+from kettle.judge.runner_client import RunnerClient, RunnerFactory
 from kettle.judge.statistics import Round
-from kettle.record.errors import Refusal
+from kettle.record.errors import StatusError
 from kettle.record.profile import Draw, Energy, Work
 
 # A practice profile has five rounds at most once the reference takes this long.
@@ -20,15 +20,15 @@ _SLOW_US, _KEPT_ROUNDS = 80_000, 5
 _ANY_CORE = -1
 
 
-class Study:
-    def __init__(self, exam: Exam, workshop: Workshop) -> None:
+class ReferenceProfile:
+    def __init__(self, prepared: PreparedProblem, factory: RunnerFactory) -> None:
         self.work: Work | None = None
         self.launch_count: int | None = None
         self.times: KeptTimes | None = None
         """Only for a reference so slow that timing it would take most of every profile."""
         self.fault = "the reference could not be studied"
-        self._exam = exam
-        self._workshop = workshop
+        self._prepared = prepared
+        self._factory = factory
         self._pending = self._learn()
         self._baseline: tuple[Draw, float] | None = None
 
@@ -38,10 +38,10 @@ class Study:
         while next(self._pending, False) is None:
             yield
 
-    def energy(self, candidate: Side, reference: Side, case: Case) -> Energy | None:
+    def energy(self, candidate: RunnerHandle, reference: RunnerHandle, case: Case) -> Energy | None:
         """The device must be held alone. None where it has no energy counter."""
         if self._baseline is None:
-            idle_w = self._exam.target.idle_w()
+            idle_w = self._prepared.target.idle_w()
             theirs = idle_w and _draw(reference, case)
             if not (idle_w and theirs):
                 return None
@@ -53,40 +53,42 @@ class Study:
         return Energy(candidate=ours, reference=theirs, idle_w=idle_w, ratio=ratio)
 
     def _learn(self) -> Iterator[None]:
-        exam = self._exam
+        prepared = self._prepared
         try:
-            with contextlib.closing(Side(RunnerClient(self._workshop, None), exam.target)) as side:
+            with contextlib.closing(
+                RunnerHandle(RunnerClient(self._factory, None), prepared.target)
+            ) as side:
                 runner = side.runner
                 runner.left_s = 3 * REFERENCE_TIMEOUT_S
-                with device_lock.hold(exam.device):
-                    runner.ask(Loaded, "load_reference", problem=exam.source, baseline="eager")
-                    side.instantiate(exam.specimen.weights)
-                    call = side.call_for(exam.specimen)
+                with device_lock.hold(prepared.device):
+                    runner.ask(Loaded, "load_reference", problem=prepared.source, baseline="eager")
+                    side.instantiate(prepared.specimen.weights)
+                    call = side.call_for(prepared.specimen)
                     self.work = runner.ask(Work, "work", call=call)
                 yield
-                if exam.target.asynchronous and not exam.reference.is_stateful:
+                if prepared.target.asynchronous and not prepared.reference.is_stateful:
                     yield from self._time_if_slow(runner, call)
                 # Last, as the profiler slows every later launch in its process.
-                with device_lock.hold(exam.device):
+                with device_lock.hold(prepared.device):
                     self.launch_count = runner.ask(Counted, "count_launches", call=call).launches
-        except Refusal as refusal:
+        except StatusError as refusal:
             self.fault = str(refusal).rstrip(".")
 
     def _time_if_slow(self, runner: RunnerClient, call: Call) -> Iterator[None]:
         rounds = []
         for _ in range(1 + _KEPT_ROUNDS):
-            with device_lock.hold(self._exam.device, alone=True):
+            with device_lock.hold(self._prepared.device, alone=True):
                 times_us = runner.ask(Ran, "time", calls=[call], core=_ANY_CORE, dry=False).times_us
             if times_us[0] < _SLOW_US:
                 return
             rounds.append(Round(times_us, times_us[0]))
             yield
-        with device_lock.hold(self._exam.device):
+        with device_lock.hold(self._prepared.device):
             usage = runner.ask(Usage, "usage", call=call, latency_us=rounds[-1].median_us)
         self.times = KeptTimes(rounds[1:], usage)
         yield
 
 
-def _draw(side: Side, case: Case) -> Draw | None:
+def _draw(side: RunnerHandle, case: Case) -> Draw | None:
     side.runner.left_s += 10
     return side.runner.ask(Metered, "energy", call=side.call_for(case)).draw

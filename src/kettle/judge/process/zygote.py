@@ -18,7 +18,7 @@ import tempfile
 import traceback
 from typing import Any, NoReturn
 
-from kettle.judge.channel import Channel
+from kettle.judge.process.channel import Channel
 from kettle.sandbox.rules import die_with_parent
 
 _ROLES = {"referee": "kettle.judge.referee.main", "runner": "kettle.judge.runner.main"}

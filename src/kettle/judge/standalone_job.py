@@ -10,7 +10,7 @@ from kettle.record.verdict import Precision, TargetName
 
 JOB_FILE = "job.pickle"
 CANDIDATE_FILE = "kettle_candidate.py"
-SAYS = "kettle solo: "
+SAYS = "kettle standalone: "
 """Starts each line in which the process reports: `ran <pick>`, or `failed <cause>`."""
 
 
@@ -28,7 +28,7 @@ class Staging(Record):
     sizes_vary: bool
 
 
-class SoloJob(Record):
+class StandaloneJob(Record):
     problem: ProblemSource
     candidate: Candidate
     staging: Staging

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from kettle.judge.programs import find_program
-from kettle.judge.solo_job import JOB_FILE, SAYS, SoloJob
+from kettle.judge.standalone_job import JOB_FILE, SAYS, StandaloneJob
 from kettle.profile.bounds import Unavailable
 from kettle.sandbox.command import Finished, run_confined
 from kettle.sandbox.environment import on_gpu
@@ -35,8 +35,8 @@ def scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
-def run_solo(
-    job: SoloJob,
+def run_standalone(
+    job: StandaloneJob,
     tool: Sequence[str],
     folder: Path,
     timeout_s: float,
@@ -46,7 +46,7 @@ def run_solo(
     (folder / JOB_FILE).write_bytes(pickle.dumps(job))
     home = {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
     return run_confined(
-        [*tool, sys.executable, "-P", "-m", "kettle.judge.runner.solo"],
+        [*tool, sys.executable, "-P", "-m", "kettle.judge.runner.standalone"],
         folder,
         timeout_s,
         {**_SETTINGS, **home, **on_gpu(job.gpu), **(settings or {})},

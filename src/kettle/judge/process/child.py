@@ -15,8 +15,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kettle.judge.channel import Channel
-from kettle.record.errors import Refusal
+from kettle.judge.process.channel import Channel
+from kettle.record.errors import StatusError
 from kettle.record.verdict import Status
 from kettle.sandbox.environment import clean_environment, on_gpu
 from kettle.sandbox.stopping import check_for_stop
@@ -56,12 +56,12 @@ class Spawner:
     def start(cls, gpu: str | None, on_cpu: bool) -> "Spawner":
         if importlib.util.find_spec("torch") is None:
             message = "PyTorch is not installed: `kettle doctor` says how to get it."
-            raise Refusal(Status.NOT_JUDGED, message)
+            raise StatusError(Status.NOT_JUDGED, message)
         settings = {**_SETTINGS, **(_CPU_SETTINGS if on_cpu else {}), **on_gpu(gpu)}
         ours, theirs = socket.socketpair()
         with theirs:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "kettle.judge.zygote", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "kettle.judge.process.zygote", str(theirs.fileno())],
                 env={**clean_environment(os.environ), **settings},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -79,12 +79,14 @@ class Spawner:
             try:
                 if not self._greeted and (fault := self._channel.receive()):
                     message = f"PyTorch cannot be imported: {fault.decode()}"
-                    raise Refusal(Status.NOT_JUDGED, message)
+                    raise StatusError(Status.NOT_JUDGED, message)
                 self._greeted = True
                 self._channel.send(json.dumps(request).encode(), descriptors)
                 return json.loads(self._channel.receive())
             except (EOFError, OSError) as error:
-                raise Refusal(Status.NOT_JUDGED, "The judge's parent process has died.") from error
+                raise StatusError(
+                    Status.NOT_JUDGED, "The judge's parent process has died."
+                ) from error
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
@@ -174,7 +176,7 @@ class Child:
             return None
         self._running = False
         code = None
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(StatusError):
             code = self._spawner.ask({"pid": self.pid, "wait": wait})
         self._drain()
         os.close(self._output)
