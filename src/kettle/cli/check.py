@@ -22,6 +22,9 @@ def check(
     precision: shared.PrecisionOption = "fp32",
     no_timing: Annotated[bool, typer.Option("--no-timing", help="Check correctness only.")] = False,
     allow_pytorch: shared.AllowPytorchOption = False,
+    allow_output_reuse: shared.AllowOutputReuseOption = False,
+    allow_model_class: shared.AllowModelClassOption = False,
+    sanitize: shared.SanitizeOption = False,
     backward: Annotated[
         bool, typer.Option("--backward", help="Also compare and time the gradients.")
     ] = False,
@@ -45,6 +48,9 @@ def check(
         target=target,
         precision=precision,
         allow_pytorch=allow_pytorch,
+        allow_output_reuse=allow_output_reuse,
+        allow_model_class=allow_model_class,
+        sanitize=sanitize,
         backward=backward,
         baselines=tuple(each.value for each in dict.fromkeys(baseline or ())),
         timeout_s=timeout_s,

@@ -19,6 +19,9 @@ def mcp(
     target: shared.TargetOption = "auto",
     precision: shared.PrecisionOption = "fp32",
     allow_pytorch: shared.AllowPytorchOption = False,
+    allow_output_reuse: shared.AllowOutputReuseOption = False,
+    allow_model_class: shared.AllowModelClassOption = False,
+    sanitize: shared.SanitizeOption = False,
     timeout: shared.TimeoutOption = 120,
 ) -> None:
     """Give a coding agent the tools, as an MCP server on stdin and stdout."""
@@ -33,7 +36,13 @@ def mcp(
     from kettle.serve.mcp.server import serve
 
     options = JudgeOptions(
-        target=target, precision=precision, allow_pytorch=allow_pytorch, timeout_s=timeout
+        target=target,
+        precision=precision,
+        allow_pytorch=allow_pytorch,
+        allow_output_reuse=allow_output_reuse,
+        allow_model_class=allow_model_class,
+        sanitize=sanitize,
+        timeout_s=timeout,
     )
     # No shell stands between a client's configuration and this command to expand a tilde.
     folder = RunFolder(out.expanduser().absolute())

@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from kettle.record.verdict import Precision
+
 
 def positive(value: float | None) -> float | None:
     if value is not None and not (value > 0 and math.isfinite(value)):
@@ -26,11 +28,26 @@ TargetOption = Annotated[
     ),
 ]
 PrecisionOption = Annotated[
-    Literal["fp32", "fp16", "bf16"],
-    typer.Option(case_sensitive=False, help="The type of float inputs and weights."),
+    Precision,
+    typer.Option(
+        case_sensitive=False,
+        help="The type of float inputs and weights. tf32 is fp32 with TF32 products allowed.",
+    ),
 ]
 AllowPytorchOption = Annotated[
     bool, typer.Option("--allow-pytorch", help="Accept a candidate with no kernel of its own.")
+]
+AllowOutputReuseOption = Annotated[
+    bool,
+    typer.Option(
+        "--allow-output-reuse", help="Accept a candidate whose next call overwrites its output."
+    ),
+]
+AllowModelClassOption = Annotated[
+    bool, typer.Option("--allow-model-class", help="Take Model where the file has no ModelNew.")
+]
+SanitizeOption = Annotated[
+    bool, typer.Option("--sanitize", help="Make memcheck and racecheck part of the verdict.")
 ]
 TimeoutOption = Annotated[
     float,

@@ -15,6 +15,8 @@ def profile(
     target: shared.TargetOption = "auto",
     precision: shared.PrecisionOption = "fp32",
     allow_pytorch: shared.AllowPytorchOption = False,
+    allow_output_reuse: shared.AllowOutputReuseOption = False,
+    allow_model_class: shared.AllowModelClassOption = False,
     timeout_s: shared.TimeoutOption = 120,
     seed: shared.SeedOption = None,
     counters: Annotated[
@@ -33,6 +35,8 @@ def profile(
         target=target,
         precision=precision,
         allow_pytorch=allow_pytorch,
+        allow_output_reuse=allow_output_reuse,
+        allow_model_class=allow_model_class,
         timeout_s=timeout_s,
         seed=seed,
     )
