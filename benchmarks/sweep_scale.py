@@ -7,7 +7,6 @@ Each episode is a replay of one `static_check`, so the judge does next to nothin
 
 import argparse
 import resource
-import shutil
 import tempfile
 import threading
 import time
@@ -19,7 +18,6 @@ from rich.console import Console
 from kettle.record.folder import RunFolder
 from kettle.sweep.launch import run_sweep
 from kettle.sweep.progress import Progress
-from kettle.sweep.standings import scratch
 
 CONFIG = """
 problems = "rmsnorm_residual_gate"
@@ -56,7 +54,7 @@ def main() -> None:
 
         run(f"{episodes:,} episodes")
         run("the same command again")
-        shutil.rmtree(scratch(folder))
+        folder.rows.unlink()
         run("again, without its cache")
     peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(f"at most {peak_mib:.0f} MiB, {watching.threads} threads, {watching.files} open files")

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from kettle.record.events import BEST_KNOWN, Tokens
 from kettle.record.plan import SweepPlan, write_plan
+from kettle.record.rows import EpisodeRow
 from kettle.report.boards import arrange
-from kettle.score.rows import Row
 from tests.report.conftest import MARKUP
 from tests.support.episodes import planned, record
 
@@ -147,7 +147,7 @@ FIGURES = st.floats(1e-6, 1e6)
 def test_every_point_lies_in_its_frame(episodes):
     rows = []
     for index, (model, speedup, cost_usd) in enumerate(episodes):
-        row = Row("e", model, False, f"p{index % 3}", None, None, "all", "cpp", "fp32")
+        row = EpisodeRow("e", model, False, f"p{index % 3}", None, None, "all", "cpp", "fp32")
         row.judged, row.outcome, row.speedup, row.cost_usd = True, "correct", speedup, cost_usd
         row.turns, row.gains = 7 * index, [(7 * index, speedup)] * (speedup > 1)
         rows.append(row)

@@ -9,13 +9,13 @@ import pytest
 from typer.testing import CliRunner
 
 from kettle.cli.main import app
+from kettle.record import index
 from kettle.record.errors import StatusError
 from kettle.record.events import BEST_KNOWN, Cell, Limits, Tokens
 from kettle.record.folder import RunFolder
 from kettle.record.plan import SweepPlan, write_plan
-from kettle.score import scan
+from kettle.record.rows import row_of
 from kettle.score.cohort import Cohort
-from kettle.score.rows import row_of
 from kettle.score.run import Run, read_run
 from kettle.score.scores import score_run
 from tests.profile.recordings import full_verdict
@@ -172,8 +172,8 @@ def test_the_order_of_episodes_changes_nothing(add, tmp_path):
 
 def test_only_changed_logs_are_read_again(add, scores, tmp_path, monkeypatch):
     read = []
-    real = scan.read_episode
-    monkeypatch.setattr(scan, "read_episode", lambda path: read.append(path) or real(path))
+    real = index.read_episode
+    monkeypatch.setattr(index, "read_episode", lambda path: read.append(path) or real(path))
     add("m", "a", "correct 2")
     add("m", "b", "correct 2", name="b", ending=None)
     assert (scores() == scores(), len(read)) == (True, 2)
@@ -182,7 +182,7 @@ def test_only_changed_logs_are_read_again(add, scores, tmp_path, monkeypatch):
     (cache,) = tmp_path.glob(".*")
     cache.write_bytes(cache.read_bytes().replace(b"8.0", b"9.0"))
     assert (scores().groups[0].value("speedup"), len(read)) == (4, 5)
-    monkeypatch.setattr("kettle.score.cache.__version__", "99")
+    monkeypatch.setattr("kettle.record.index.__version__", "99")
     assert (scores().groups[0].value("speedup"), len(read)) == (4, 7)
     cache.unlink()
     cache.mkdir()  # Unlike a read-only folder, this stops root too.

@@ -12,12 +12,12 @@ from pathlib import Path
 import pytest
 from rich.console import Console
 
+from kettle.record import index
 from kettle.record import log as log_module
 from kettle.record.errors import StatusError
 from kettle.record.folder import RunFolder
 from kettle.record.plan import read_plan
 from kettle.record.verdict import Status
-from kettle.sweep import standings
 from kettle.sweep.judges import Answer
 from kettle.sweep.launch import preview
 from kettle.sweep.progress import Progress
@@ -50,7 +50,7 @@ def test_each_cell_is_one_episode_and_a_second_run_does_nothing(site, monkeypatc
     assert sum(job.tool is None for job in site.jobs) == 4
     assert "unknown cost: 32" in str(tally)
     before = logs(site)
-    monkeypatch.setattr(standings, "read_episode", lambda _: pytest.fail("a log was read again"))
+    monkeypatch.setattr(index, "read_episode", lambda _: pytest.fail("a log was read again"))
     assert site.run().correct == 16
     assert (logs(site), len(site.server.requests)) == (before, 32)
 

@@ -21,6 +21,10 @@ class RunFolder:
     def plan(self) -> Path:
         return self.root / "sweep.json"
 
+    @property
+    def rows(self) -> Path:
+        return self.root / ".rows-cache"
+
     def page(self, episode: str) -> Path:
         return self.root / "report" / "episodes" / f"{episode}.html"
 

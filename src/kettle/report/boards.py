@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from kettle.record.rows import EpisodeRow
 from kettle.report import charts
 from kettle.report.charts import Chart, Series
-from kettle.score.rows import Row
 from kettle.score.scores import (
     SETTINGS,
     Group,
@@ -52,12 +52,12 @@ class Setting:
     label: str
     """What sets it apart from the run's others."""
     facts: str
-    rows: list[Row]
-    bar: list[Row]
+    rows: list[EpisodeRow]
+    bar: list[EpisodeRow]
     boards: list[Board]
 
 
-def arrange(rows: list[Row]) -> list[Setting]:
+def arrange(rows: list[EpisodeRow]) -> list[Setting]:
     """The setting with the most judged episodes comes first."""
     models, bar = split_bar(rows)
     styles = {name: index for index, name in enumerate(sorted({row.model for row in models}))}
@@ -84,7 +84,9 @@ def arrange(rows: list[Row]) -> list[Setting]:
     return sorted(settings, key=lambda each: (-sum(row.judged for row in each.rows), each.label))
 
 
-def _boards(rows: list[Row], bar: list[Row], styles: dict[str, int]) -> Iterator[Board]:
+def _boards(
+    rows: list[EpisodeRow], bar: list[EpisodeRow], styles: dict[str, int]
+) -> Iterator[Board]:
     yield _board("all", "All problems", rows, bar, styles)
     for part in varying(rows, ("level", "variant")):
         bars = split(bar, [part])
@@ -95,7 +97,7 @@ def _boards(rows: list[Row], bar: list[Row], styles: dict[str, int]) -> Iterator
 
 
 def _board(
-    scope: str, label: str, rows: list[Row], bar: list[Row], styles: dict[str, int]
+    scope: str, label: str, rows: list[EpisodeRow], bar: list[EpisodeRow], styles: dict[str, int]
 ) -> Board:
     series = [
         Series(*score_group(own, {}), styles[own[0].model])

@@ -11,10 +11,10 @@ from urllib.parse import quote
 
 from markupsafe import Markup
 
+from kettle.record.rows import NOT_BEGUN, EpisodeRow
 from kettle.report import wording
 from kettle.report.boards import Setting, arrange
 from kettle.report.rendering import TEMPLATES, render
-from kettle.score.rows import NOT_BEGUN, Row
 from kettle.score.run import Run
 
 _MAX_PLAIN_LINKS = 200
@@ -75,7 +75,7 @@ def _episodes(setting: Setting) -> dict[str, Any]:
     }
 
 
-def _tone(row: Row) -> wording.Tone:
+def _tone(row: EpisodeRow) -> wording.Tone:
     return "open" if not row.judged else "good" if row.correct else "bad"
 
 

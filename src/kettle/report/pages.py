@@ -10,16 +10,16 @@ from pathlib import Path
 from kettle.record.episode import Episode
 from kettle.record.errors import StatusError
 from kettle.record.folder import RunFolder
+from kettle.record.index import PageWriter
 from kettle.record.log import read_episode
 from kettle.record.replacing import replace_file
+from kettle.record.rows import NOT_BEGUN
 from kettle.record.summary import Summary, summarize
 from kettle.record.verdict import Status
 from kettle.report.index import render_index
 from kettle.report.rendering import edition, render
 from kettle.report.trace import turn_views
-from kettle.score.rows import NOT_BEGUN
 from kettle.score.run import read_run
-from kettle.score.scan import Pages
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def write_trace(folder: RunFolder, name: str) -> Summary:
 def write_report(folder: RunFolder) -> Report:
     """One damaged log costs its own page only, and the index says so."""
     present = _pages_present(folder)
-    pages = Pages(edition(), present, partial(_write_trace, folder, has_index=True))
+    pages = PageWriter(edition(), present, partial(_write_trace, folder, has_index=True))
     with _writing():
         run = read_run(folder, pages)
         replace_file(folder.index, render_index(run, folder.root.resolve().name).encode())

@@ -16,9 +16,9 @@ from urllib.parse import unquote_to_bytes
 
 from kettle.record.errors import StatusError
 from kettle.record.folder import RunFolder
+from kettle.record.index import log_stamps
 from kettle.record.verdict import Status
 from kettle.report.pages import write_report
-from kettle.score.scan import log_stamps
 
 _PAGE = re.compile(r"/(index\.html|episodes/[^/\0]+\.html)")
 _HOST = re.compile(r"(?:\[(.+)\]|([^:]+))(?::\d*)?")

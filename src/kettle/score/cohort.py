@@ -8,8 +8,8 @@ from statistics import multimode
 import numpy as np
 
 from kettle.record.base import Record
+from kettle.record.rows import EpisodeRow
 from kettle.score import statistics
-from kettle.score.rows import Row
 from kettle.score.statistics import Floats, Indices
 
 PS = (0, 0.5, 0.8, 1, 1.5, 2)
@@ -47,7 +47,7 @@ class Figure(Record):
 class Cohort:
     """It needs at least one row."""
 
-    def __init__(self, rows: Sequence[Row]) -> None:
+    def __init__(self, rows: Sequence[EpisodeRow]) -> None:
         tasks = [row.task for row in rows]
         order = sorted(range(len(rows)), key=tasks.__getitem__)
         self._rows, tasks = [rows[i] for i in order], [tasks[i] for i in order]

@@ -8,28 +8,28 @@ from pathlib import Path
 from kettle.record.errors import StatusError
 from kettle.record.events import BEST_KNOWN
 from kettle.record.folder import RunFolder
+from kettle.record.index import PageWriter, read_index
 from kettle.record.log import lacks_a_whole_line
 from kettle.record.plan import read_plan
+from kettle.record.rows import EpisodeRow, planned_row
 from kettle.record.verdict import Status
-from kettle.score.rows import Row, planned_row
-from kettle.score.scan import Pages, scan
 
 _MAX_NAMED = 3
 
 
 @dataclass(frozen=True)
 class Run:
-    rows: list[Row]
+    rows: list[EpisodeRow]
     unreadable: dict[str, str]
     """The reason, by episode."""
     notes: list[str] = field(default_factory=list)
     """What else in the folder is left out. They may be published, so they hold no path."""
 
 
-def read_run(folder: RunFolder, pages: Pages | None = None) -> Run:
+def read_run(folder: RunFolder, pages: PageWriter | None = None) -> Run:
     """Raises StatusError for a folder that is no run."""
-    rows, unreadable = scan(folder, pages)
-    notes = []
+    begun, unreadable = read_index(folder, pages)
+    rows, notes = list(begun.values()), []
     try:
         plan = read_plan(folder)
     except StatusError:
@@ -37,7 +37,6 @@ def read_run(folder: RunFolder, pages: Pages | None = None) -> Run:
             raise
         plan = None
         notes.append(f"{folder.plan.name} cannot be read, so episodes not begun are not counted.")
-    begun = {row.episode for row in rows}
     for planned in plan.episodes if plan else ():
         name = planned.episode
         if name in unreadable and lacks_a_whole_line(folder.log(name)):
@@ -82,7 +81,7 @@ def _few(names: list[str]) -> str:
     return ", ".join(names[:_MAX_NAMED]) + more
 
 
-def _tell_namesakes_apart(rows: list[Row]) -> None:
+def _tell_namesakes_apart(rows: list[EpisodeRow]) -> None:
     """Two files that are both called `problem.py` are not two samples of one problem."""
     played, sources = [row for row in rows if row.turns], defaultdict(set)
     for row in played:
@@ -92,7 +91,7 @@ def _tell_namesakes_apart(rows: list[Row]) -> None:
             row.problem += f" ({row.source_crc:08x})"
 
 
-def _fill_in(rows: list[Row], setting: str) -> None:
+def _fill_in(rows: list[EpisodeRow], setting: str) -> None:
     """What has not started is counted with what has, where that can only be one setting."""
     if unknown := [row for row in rows if getattr(row, setting) is None]:
         seen = {(row.backend, getattr(row, setting)) for row in rows}
@@ -102,7 +101,7 @@ def _fill_in(rows: list[Row], setting: str) -> None:
                 setattr(row, setting, values[0])
 
 
-def _compare_with_best_known(rows: list[Row]) -> None:
+def _compare_with_best_known(rows: list[EpisodeRow]) -> None:
     best_us: dict[object, float] = {}
     for row in rows:
         if row.model == BEST_KNOWN and row.median_us:

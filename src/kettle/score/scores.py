@@ -9,9 +9,9 @@ from typing import Any, Literal
 from kettle.record.base import Record
 from kettle.record.errors import StatusError
 from kettle.record.events import BEST_KNOWN
+from kettle.record.rows import NOT_BEGUN, EpisodeRow
 from kettle.record.verdict import Status
 from kettle.score.cohort import Cohort, Figure
-from kettle.score.rows import NOT_BEGUN, Row
 from kettle.score.run import Run
 
 PARTS = ("level", "variant", "problem")
@@ -95,7 +95,7 @@ def score_run(run: Run, by: Sequence[str] = ()) -> Scores:
 
 
 def score_group(
-    rows: Sequence[Row], facts: dict[str, Any], bar: bool = False
+    rows: Sequence[EpisodeRow], facts: dict[str, Any], bar: bool = False
 ) -> tuple[Group, Cohort | None]:
     """The bar's figures are those of its fastest kernel for each problem."""
     judged = [row for row in rows if row.judged]
@@ -128,7 +128,7 @@ def standing(group: Group) -> list[float]:
     return [1.0 if value is None else -value for value in values]
 
 
-def split_bar(rows: list[Row]) -> tuple[list[Row], list[Row]]:
+def split_bar(rows: list[EpisodeRow]) -> tuple[list[EpisodeRow], list[EpisodeRow]]:
     """The models' rows, and the bar's. Without one timed kernel, the bar is a replay like any."""
     bar = [row for row in rows if row.model == BEST_KNOWN]
     if not any(row.median_us for row in bar):
@@ -136,7 +136,9 @@ def split_bar(rows: list[Row]) -> tuple[list[Row], list[Row]]:
     return [row for row in rows if row.model != BEST_KNOWN], bar
 
 
-def split(rows: Iterable[Row], fields: Sequence[str]) -> dict[tuple[Any, ...], list[Row]]:
+def split(
+    rows: Iterable[EpisodeRow], fields: Sequence[str]
+) -> dict[tuple[Any, ...], list[EpisodeRow]]:
     """Sorted by the fields' values, with the unknown last."""
     found, values = defaultdict(list), attrgetter(*fields)
     for row in rows:
@@ -145,16 +147,16 @@ def split(rows: Iterable[Row], fields: Sequence[str]) -> dict[tuple[Any, ...], l
     return {key: parts[key] for key in sorted(parts, key=lambda k: [(v is None, v) for v in k])}
 
 
-def varying(rows: Sequence[Row], fields: Sequence[str]) -> list[str]:
+def varying(rows: Sequence[EpisodeRow], fields: Sequence[str]) -> list[str]:
     return [name for name in fields if len({getattr(row, name) for row in rows}) > 1]
 
 
-def caveats(rows: Sequence[Row]) -> list[str]:
+def caveats(rows: Sequence[EpisodeRow]) -> list[str]:
     """What makes a comparison of these episodes' models unfair."""
     return [note for note in (_uneven_problems(rows), _uneven_terms(rows)) if note]
 
 
-def _uneven_terms(rows: Iterable[Row]) -> str | None:
+def _uneven_terms(rows: Iterable[EpisodeRow]) -> str | None:
     """A replay's limits follow from its length."""
     counts = Counter(row.terms for row in rows if row.judged and not row.replay)
     if len(counts) < 2:
@@ -163,7 +165,7 @@ def _uneven_terms(rows: Iterable[Row]) -> str | None:
     return f"The episodes were played on different terms: {kinds}."
 
 
-def _uneven_problems(rows: Iterable[Row]) -> str | None:
+def _uneven_problems(rows: Iterable[EpisodeRow]) -> str | None:
     """A model with nothing judged has no score to mislead with."""
     tasks = defaultdict(set)
     for row in rows:

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from kettle.record.events import Ending
+from kettle.record.rows import NOT_BEGUN, UNFINISHED
 from kettle.record.units import format_pct, format_ratio
 from kettle.score.cohort import FIGURES, PS
-from kettle.score.rows import NOT_BEGUN, UNFINISHED
 from kettle.score.scores import PARTS, SETTINGS, Group, Scores, describe
 
 _NOT_JUDGED = (*(str(ending) for ending in Ending if not ending.scored), UNFINISHED, NOT_BEGUN)

@@ -7,13 +7,13 @@ import os
 import socket
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TypeVar
 
 from kettle.record.errors import StatusError
 from kettle.record.folder import RunFolder
 from kettle.record.verdict import Status
 from kettle.sweep.brake import Brake
-from kettle.sweep.standings import scratch
 
 RESERVE_BYTES = 16 << 20
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -21,6 +21,10 @@ _RETRY_S = 0.5
 _REMIND_S = 60
 
 _T = TypeVar("_T")
+
+
+def scratch(folder: RunFolder) -> Path:
+    return folder.root / ".sweep"
 
 
 def unwritable(folder: RunFolder, error: OSError) -> StatusError:

@@ -11,6 +11,7 @@ from pathlib import Path
 from kettle.problems.sizes import derive_seed
 from kettle.record.errors import StatusError
 from kettle.record.folder import RunFolder
+from kettle.record.index import add_to_index
 from kettle.record.plan import write_plan
 from kettle.record.verdict import Status
 from kettle.sweep.brake import Brake
@@ -91,7 +92,7 @@ def run_sweep(
             write_plan(folder, outlook.plan)
         except OSError as error:
             raise unwritable(folder, error) from None
-        outlook.ledger.note(outlook.standings.values())
+        stack.callback(lambda: add_to_index(folder, list(outlook.standings.values())))
         if desks:
             _allow_more_files()
             disk = stack.enter_context(Disk(folder, config.machines.disk_wait_s, brake, say))

@@ -5,12 +5,14 @@ from pathlib import Path
 
 from kettle.record.errors import StatusError
 from kettle.record.folder import RunFolder
+from kettle.record.index import read_index
+from kettle.record.log import LogError, lacks_a_whole_line
 from kettle.record.plan import Planned, SweepPlan, read_plan
+from kettle.record.rows import EpisodeRow, damaged_row
 from kettle.record.verdict import Status
 from kettle.sweep.changes import changes, in_words
 from kettle.sweep.config import Config
 from kettle.sweep.grid import Grid, lay_out, scopes
-from kettle.sweep.standings import Ledger, Standing
 
 
 @dataclass(frozen=True)
@@ -19,8 +21,7 @@ class Outlook:
     episodes: list[Planned]
     plan: SweepPlan
     """It also keeps the episodes that have a log and are no longer in the config."""
-    ledger: Ledger
-    standings: dict[str, Standing]
+    standings: dict[str, EpisodeRow]
     notes: list[str]
 
     def left(self, label: str) -> list[Planned]:
@@ -44,8 +45,8 @@ class Outlook:
             standing, model = self.standings.get(planned.episode), models.get(planned.label)
             if standing is None:
                 continue
-            spent_usd += standing.cost_usd
-            for tokens in standing.unpriced:
+            spent_usd += standing.priced_usd
+            for tokens in standing.unpriced_tokens:
                 if model and model.prices and tokens:
                     spent_usd += model.prices.cost_usd(tokens)
                 elif not (model and model.is_free):
@@ -60,8 +61,7 @@ def look_ahead(config: Config, base: Path, folder: RunFolder) -> Outlook:
     episodes, settings = grid.episodes(), grid.settings()
     names = {planned.episode for planned in episodes}
     dropped = [each for each in stored.episodes if each.episode not in names] if stored else []
-    ledger = Ledger(folder)
-    standings = ledger.survey(each.episode for each in (*episodes, *dropped))
+    standings = _rows(folder, [*episodes, *dropped])
     begun = {name for name, standing in standings.items() if standing.begun}
     kept = [planned for planned in dropped if planned.episode in begun]
     notes = []
@@ -86,4 +86,14 @@ def look_ahead(config: Config, base: Path, folder: RunFolder) -> Outlook:
         old = {scope for planned in kept for scope in scopes(planned)}
         settings = {s: each for s, each in stored.settings.items() if s in old} | settings
     plan = SweepPlan(seed=grid.seed, settings=settings, episodes=[*episodes, *kept])
-    return Outlook(grid, episodes, plan, ledger, standings, notes)
+    return Outlook(grid, episodes, plan, standings, notes)
+
+
+def _rows(folder: RunFolder, episodes: list[Planned]) -> dict[str, EpisodeRow]:
+    """Of those that have a log."""
+    rows, unreadable = read_index(folder, store=False)
+    for planned in episodes:
+        name = planned.episode
+        if name in unreadable and not lacks_a_whole_line(folder.log(name)):
+            rows[name] = damaged_row(planned, LogError(folder.log(name), unreadable[name]))
+    return {each.episode: rows[each.episode] for each in episodes if each.episode in rows}

@@ -15,13 +15,13 @@ from kettle.record.events import Cell, Header, Step
 from kettle.record.folder import RunFolder
 from kettle.record.log import EpisodeLog
 from kettle.record.plan import Planned
+from kettle.record.rows import EpisodeRow, row_of
 from kettle.record.verdict import Status
 from kettle.sweep.bench import SweepBench
 from kettle.sweep.disk import Disk
 from kettle.sweep.grid import Grid, scopes
 from kettle.sweep.judges import Job, Judges
 from kettle.sweep.lane import Lane, Paced, Stopwatch
-from kettle.sweep.standings import Standing, standing_of
 
 _Setting = tuple[str, str]
 
@@ -43,7 +43,7 @@ class Player:
     _refusals: dict[tuple[_Setting, int], tuple[Status, str]] = field(default_factory=dict)
     _setting: dict[_Setting, threading.Lock] = field(default_factory=dict)
 
-    def play(self, planned: Planned, lane: Lane, begun: bool, attempt: int) -> Standing:
+    def play(self, planned: Planned, lane: Lane, begun: bool, attempt: int) -> EpisodeRow:
         """Raises LogError, OSError for a log that cannot be written, or Interrupted."""
         path, watch, desk = self.folder.log(planned.episode), Stopwatch(), self.judges()
         problem, plan = self.grid.problem(planned), self.grid.plan(planned, lane.model)
@@ -68,7 +68,7 @@ class Player:
                 bench = SweepBench(desk, Job(problem=problem, options=options), watch)
                 loop = Loop(log, Paced(lane, watch), bench, patience=lane.patience, clock=watch)
                 (loop.resume if begun else loop.play)()
-            return standing_of(log.episode, path.stat().st_size)
+            return row_of(log.episode)
 
     def _task(self, planned: Planned, bench: SweepBench, attempt: int) -> Task:
         """A problem is set once for all of its episodes. A failure stands for one attempt."""

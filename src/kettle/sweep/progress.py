@@ -27,7 +27,7 @@ class Tally:
     total: int
     scored: int
     correct: int
-    faults: Counter[Ending]
+    faults: Counter[str]
     budget: Budget
     running: int = 0
     left_s: float | None = None

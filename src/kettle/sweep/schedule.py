@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from kettle.record.events import Ending
 from kettle.record.log import LogError
 from kettle.record.plan import Planned
+from kettle.record.rows import EpisodeRow, damaged_row, planned_row
 from kettle.sandbox.stopping import Interrupted, stoppable
 from kettle.sweep.brake import Brake
 from kettle.sweep.grid import scopes
 from kettle.sweep.lane import Lane
 from kettle.sweep.outlook import Outlook
 from kettle.sweep.player import Player
-from kettle.sweep.standings import Standing, damaged
 
 ATTEMPTS = 2
 _WATCH_S = 0.05
@@ -103,13 +103,12 @@ class Schedule:
 
     def _play(self, queue: Queue, planned: Planned, attempt: int) -> None:
         standings = self.outlook.standings
-        before = standings.get(planned.episode) or Standing(episode=planned.episode)
+        before = standings.get(planned.episode) or planned_row(planned)
         try:
             standing = self.player.play(planned, queue.lane, before.begun, attempt)
         except LogError as error:
-            standing = damaged(planned.episode, error)
+            standing = damaged_row(planned, error)
         standings[planned.episode] = standing
-        self.outlook.ledger.note([standing])
         self._heed(queue.lane, scopes(planned)[2], standing, before.failed)
         may_pass = standing.ending in (Ending.PROVIDER_FAULT, Ending.NOT_JUDGED)
         with self._lock:
@@ -118,12 +117,12 @@ class Schedule:
             else:
                 queue.finished += 1
 
-    def _heed(self, lane: Lane, problem: str, standing: Standing, again: bool) -> None:
+    def _heed(self, lane: Lane, problem: str, standing: EpisodeRow, again: bool) -> None:
         if standing.scored:
             self.brake.worked()
         if not standing.failed:
             return
-        where = lane.model.name if standing.ending is Ending.PROVIDER_FAULT else problem
+        where = lane.model.name if standing.ending == Ending.PROVIDER_FAULT else problem
         with self._lock:
             self._said[where] += 1
             is_news = self._said[where] == 1
@@ -133,7 +132,7 @@ class Schedule:
             # Or a few hopeless problems would stop each later command before it got to the rest.
             return
         reason = f"it fails on problem after problem. {standing.message}"
-        if standing.ending is Ending.PROVIDER_FAULT:
+        if standing.ending == Ending.PROVIDER_FAULT:
             lane.brake.failed(problem, reason)
-        elif standing.ending is Ending.NOT_JUDGED:
+        elif standing.ending == Ending.NOT_JUDGED:
             self.brake.failed(problem, f"The judge is stopped: {reason}")

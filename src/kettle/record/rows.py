@@ -1,10 +1,11 @@
-"""An episode as one light row: all that scores and lists need of it."""
+"""An episode as one light row: all that sweeps, scores and reports need of it."""
 
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kettle.record.episode import Episode
-from kettle.record.events import BEST_KNOWN, Ending, Header
+from kettle.record.events import BEST_KNOWN, Ending, Header, Tokens
+from kettle.record.log import LogError
 from kettle.record.plan import Planned
 from kettle.record.verdict import Status
 
@@ -12,7 +13,7 @@ UNFINISHED, NOT_BEGUN = "unfinished", "not_begun"
 
 
 @dataclass(slots=True)
-class Row:
+class EpisodeRow:
     """Plain values only, since a cache holds thousands as JSON. None is not known."""
 
     episode: str
@@ -42,6 +43,16 @@ class Row:
     seconds: float | None = None
     gains: list[tuple[int, float]] = field(default_factory=list)
     """Each turn whose candidate beat the reference and all before it, with its speedup."""
+    ending: str | None = None
+    message: str = ""
+    """Why it ended, where that is not the model's doing."""
+    pending: bool = False
+    """A tool call waits, which costs nothing to finish."""
+    priced_usd: float = 0.0
+    """The cost of the replies that have a price, even where others have none."""
+    unpriced: list[list[int] | None] = field(default_factory=list)
+    """The token counts of each reply that has no price."""
+    damaged: bool = False
     over_best_known: float | None = None
     """It depends on the other episodes, so it is set when a run is read."""
 
@@ -50,17 +61,40 @@ class Row:
         return self.outcome == "correct"
 
     @property
+    def scored(self) -> bool:
+        return self.ending is not None and Ending(self.ending).scored
+
+    @property
+    def failed(self) -> bool:
+        """A fault of the provider, the machine or the problem ended it."""
+        return not self.scored and self.ending not in (None, Ending.INTERRUPTED)
+
+    @property
+    def begun(self) -> bool:
+        """A log with no turn and no score is worth nothing, and a sweep starts it again."""
+        return self.turns > 0 or self.scored or self.damaged
+
+    @property
+    def unpriced_tokens(self) -> list[Tokens | None]:
+        return [
+            Tokens(**dict(zip(Tokens.model_fields, counts, strict=True))) if counts else None
+            for counts in self.unpriced
+        ]
+
+    @property
     def task(self) -> tuple[str, int, str]:
         """The problem, then its variant, in a form that sorts."""
         return self.problem, -1 if self.level is None else self.level, self.variant or ""
 
 
-def row_of(episode: Episode) -> Row:
+def row_of(episode: Episode) -> EpisodeRow:
     header, task, tokens = episode.header, episode.header.task, episode.tokens
     submission = episode.submission if episode.scored else None
     ending = episode.end.ending if episode.end else UNFINISHED
     verdict = submission.verdict if submission and ending is Ending.SUBMITTED else None
-    row = Row(
+    replies = [turn.reply for turn in episode.turns]
+    unpriced = [r.tokens for r in replies if r.cost_usd is None and not header.agent.replay]
+    row = EpisodeRow(
         episode=episode.name,
         model=_label(header),
         replay=header.agent.replay,
@@ -81,6 +115,11 @@ def row_of(episode: Episode) -> Row:
         cost_usd=episode.cost_usd,
         seconds=round(episode.wall_s, 3),
         gains=_gains(episode),
+        ending=episode.end.ending if episode.end else None,
+        message=episode.end.message if episode.end and not episode.scored else "",
+        pending=episode.pending is not None,
+        priced_usd=sum(reply.cost_usd or 0.0 for reply in replies),
+        unpriced=[[count for _, count in each] if each else None for each in unpriced],
     )
     if verdict and verdict.status is Status.CORRECT:
         if timing := verdict.timing:
@@ -91,8 +130,8 @@ def row_of(episode: Episode) -> Row:
     return row
 
 
-def planned_row(planned: Planned) -> Row:
-    return Row(
+def planned_row(planned: Planned) -> EpisodeRow:
+    return EpisodeRow(
         episode=planned.episode,
         model=BEST_KNOWN if planned.model == BEST_KNOWN else planned.label,
         replay=planned.model.startswith("replay/"),
@@ -103,6 +142,11 @@ def planned_row(planned: Planned) -> Row:
         backend=planned.backend,
         precision=planned.precision,
     )
+
+
+def damaged_row(planned: Planned, error: LogError) -> EpisodeRow:
+    message = f"{error} Mend the log, or delete it to start the episode again."
+    return replace(planned_row(planned), ending=Ending.NOT_JUDGED, message=message, damaged=True)
 
 
 def _label(header: Header) -> str:
