@@ -5,7 +5,7 @@ import io
 import pytest
 from rich.console import Console
 
-from kettle.report.progress import Progress
+from kettle.report.progress import EpisodeProgress
 from tests.support.episodes import ListProvider, play, turn
 
 TEXT = "[bold]x[/nothing] \x1b]0;title\x07 \x9b2J \ud800 :smile:"
@@ -18,7 +18,7 @@ def shown(tmp_path, terminal):
         turn("compile_kernel compile_error", "\x1b[2J", text=TEXT),
         turn("submit_kernel correct"),
     )
-    with Progress(console) as progress:
+    with EpisodeProgress(console) as progress:
         play(tmp_path, ListProvider(*replies), watch=progress)
     return screen.getvalue()
 

@@ -91,7 +91,7 @@ def run(
     from kettle.record.events import Limits
     from kettle.record.folder import RunFolder
     from kettle.report.pages import write_trace
-    from kettle.report.progress import Progress, print_closing
+    from kettle.report.progress import EpisodeProgress, print_closing
 
     plan = Plan(
         problem=problem,
@@ -119,7 +119,7 @@ def run(
         ),
     )
     folder = RunFolder(out)
-    with Benches(1, remote=remote) as benches, Progress(Console(stderr=True)) as progress:
+    with Benches(1, remote=remote) as benches, EpisodeProgress(Console(stderr=True)) as progress:
         episode = run_episode(plan, folder, progress, benches.open)
     print_closing(write_trace(folder, episode.name), folder, as_json=json)
     raise typer.Exit(episode.exit_code)

@@ -1,5 +1,6 @@
 """A profiled verdict for the terminal, with its launches as a table."""
 
+from kettle.record.tables import format_table
 from kettle.record.units import format_bytes, format_us
 from kettle.record.verdict import Profile, Verdict
 from kettle.tools import profile_reply
@@ -40,13 +41,7 @@ def _table(profile: Profile) -> list[str]:
                 "" if first.shared_bytes is None else format_bytes(first.shared_bytes),
             )
         )
-    columns = [
-        [
-            (str.rjust if column[0] in _TO_THE_RIGHT else str.ljust)(cell, max(map(len, column)))
-            for cell in column
-        ]
-        for column in zip(_HEAD, *rows, strict=True)
-        if any(column[1:])
-    ]
-    lines = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
+    shown = [column for column in zip(_HEAD, *rows, strict=True) if any(column[1:])]
+    head, *cells = list(zip(*shown, strict=True)) or [()]
+    lines = format_table(head, cells, _TO_THE_RIGHT).splitlines()
     return lines + [f"and {len(groups) - _MAX_ROWS} shorter"] * (len(groups) > _MAX_ROWS)

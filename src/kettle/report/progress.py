@@ -21,7 +21,7 @@ _COLOURS: dict[wording.Tone, str] = {"good": "green", "bad": "red", "open": "yel
 _MAX_LINE_CHARS = 200
 
 
-class Progress:
+class EpisodeProgress:
     """A line for each step, and in a terminal a spinner for the step under way.
 
     All text goes through `Text`, so that nothing a model wrote is read as markup.

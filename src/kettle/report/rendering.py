@@ -16,7 +16,7 @@ from kettle.record import units
 from kettle.report import wording
 from kettle.report.highlight import highlight
 from kettle.report.roofline_plot import roofline_plot
-from kettle.report.trace import Change
+from kettle.report.trace import CodeDiff
 from kettle.score import tables
 from kettle.tools.profile_reply import short_name
 
@@ -44,7 +44,7 @@ def _code_lines(source: str, marked: Container[int | None]) -> Markup:
     )
 
 
-def _diff_lines(change: Change) -> Markup:
+def _diff_lines(change: CodeDiff) -> Markup:
     styles, lines = zip(*change.lines, strict=True)
     escaped = str(escape(wording.showable("\n".join(lines)))).split("\n")
     pairs = zip(styles, escaped, strict=True)

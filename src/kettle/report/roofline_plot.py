@@ -21,7 +21,7 @@ class Plot:
 
 
 @dataclass(frozen=True)
-class _Axis:
+class _DecadeAxis:
     low: int
     high: int
     start: float
@@ -36,9 +36,9 @@ class _Axis:
         return [(f"{10.0**n:g}", self.at(10.0**n)) for n in range(self.low, self.high + 1, step)]
 
 
-def _axis(values: list[float], start: float, end: float) -> _Axis:
+def _axis(values: list[float], start: float, end: float) -> _DecadeAxis:
     low, high = math.log10(min(values) / 1.5), math.log10(max(values) * 1.5)
-    return _Axis(math.floor(low), math.ceil(high), start, end)
+    return _DecadeAxis(math.floor(low), math.ceil(high), start, end)
 
 
 def roofline_plot(roof: Roofline, timing: Timing | None) -> Plot | None:

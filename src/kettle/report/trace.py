@@ -13,7 +13,7 @@ _DIFF_CLASSES = {"+": "added", "-": "removed", "@": "hunk"}
 
 
 @dataclass(frozen=True)
-class Change:
+class CodeDiff:
     """How a candidate differs from the one before it."""
 
     lines: list[tuple[str, str]]
@@ -29,7 +29,7 @@ class CallView:
     """None where the episode stopped before the call was answered."""
     code: str | None
     other_arguments: str
-    change: Change | None
+    change: CodeDiff | None
     """None for the first candidate, and for a call with no candidate."""
 
 
@@ -60,9 +60,9 @@ def _call_view(call: ToolCall, event: Result | None, previous: str | None) -> Ca
     return CallView(call, event, code, others, change)
 
 
-def _change(before: str, after: str) -> Change:
+def _change(before: str, after: str) -> CodeDiff:
     if before == after:
-        return Change([])
+        return CodeDiff([])
     old, new = before.rstrip().split("\n"), after.rstrip().split("\n")
     lines = list(difflib.unified_diff(old, new, n=2, lineterm=""))[2:]
-    return Change([(_DIFF_CLASSES.get(line[0], ""), line) for line in lines])
+    return CodeDiff([(_DIFF_CLASSES.get(line[0], ""), line) for line in lines])

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from kettle.record.events import Ending
 from kettle.record.rows import NOT_BEGUN, UNFINISHED
+from kettle.record.tables import format_table
 from kettle.record.units import format_pct, format_ratio
 from kettle.score.cohort import FIGURES, PS
 from kettle.score.scores import PARTS, SETTINGS, Group, Scores, describe
@@ -96,18 +97,16 @@ def _table(
     names = [name for name in names if any(name in group.figures for group in groups)]
     if not names and not counts:
         return ""
-    columns = [["Model", *(_name(group, scores) for group in groups)]]
-    if counts:
-        columns.append(["Problems", *(f"{group.problems:,}" for group in groups)])
-        columns.append(["Judged", *(f"{group.judged:,}/{group.episodes:,}" for group in groups)])
-    for name in names:
-        columns.append([figure_title(name), *(_cell(group, name, intervals) for group in groups)])
-    padded = [
-        [(str.rjust if index else str.ljust)(cell, width) for cell in column]
-        for index, column in enumerate(columns)
-        for width in [max(map(len, column))]
-    ]
-    return "\n".join("  ".join(cells) for cells in zip(*padded, strict=True))
+    head = ["Model", *["Problems", "Judged"] * counts, *map(figure_title, names)]
+    rows = (
+        [
+            _name(group, scores),
+            *[f"{group.problems:,}", f"{group.judged:,}/{group.episodes:,}"] * counts,
+            *(_cell(group, name, intervals) for name in names),
+        ]
+        for group in groups
+    )
+    return format_table(head, rows, right=head[1:])
 
 
 def _name(group: Group, scores: Scores) -> str:
