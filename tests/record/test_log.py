@@ -131,9 +131,9 @@ def test_damage_before_the_end_is_an_error(path, line, said):
 
 
 def test_a_newer_format_is_refused_and_left_alone(path):
-    path.write_text('{"format": 2, "kind": "unheard of"}\n{"half')
+    path.write_text('{"format": 3, "kind": "unheard of"}\n{"half')
     for read in (read_header, read_episode, EpisodeLog.reopen):
-        with pytest.raises(LogError, match=r"format 2.*upgrade kettle"):
+        with pytest.raises(LogError, match=r"format 3.*upgrade kettle"):
             read(path)
     assert path.read_text().endswith('{"half')
 

@@ -305,7 +305,7 @@ def test_no_credential_is_stored(site, monkeypatch):
 def test_a_newer_or_damaged_plan_is_refused(site):
     site.write()
     site.run()
-    for text, said in (('{"format": 2}', "upgrade kettle"), ("[", "damaged")):
+    for text, said in (('{"format": 3}', "upgrade kettle"), ("[", "damaged")):
         site.folder.plan.write_text(text)
         with pytest.raises(StatusError, match=said):
             site.run()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from kettle.record.bench import ToolResult
 from kettle.record.events import (
+    AutoSubmit,
     End,
     Ending,
     Fault,
@@ -38,6 +39,16 @@ class Turn:
     def answered(self) -> Iterator[tuple[ToolCall, ToolResult]]:
         for call, event in zip(self.reply.calls, self.results, strict=False):
             yield call, event.result
+
+    def tool_replies(self) -> list[tuple[ToolCall, ToolResult]]:
+        """Those of the model's own calls. Servers refuse a tool's message that answers no call."""
+        return [(call, result) for call, result in self.answered() if not call.implied]
+
+    @property
+    def user_text(self) -> str:
+        """All else that the model is told after its reply."""
+        results = [result.text for call, result in self.answered() if call.implied]
+        return "\n\n".join(filter(None, [*results, self.notice]))
 
 
 @dataclass(frozen=True)
@@ -73,6 +84,11 @@ class Episode:
                 self.faults = []
             case Result() if self.pending:
                 self.turns[-1].results.append(event)
+            case AutoSubmit() if self.turns and not self.pending:
+                turn = self.turns[-1]
+                calls = [*turn.reply.calls, event.call]
+                # No model call follows, so a notice that the turn has was never answered.
+                turn.reply, turn.notice = turn.reply.model_copy(update={"calls": calls}), None
             case Notice() if self.turns:
                 self.turns[-1].notice = event.text
             case Fault():

@@ -1,7 +1,8 @@
 """The events of an episode's log. Every later release must read what is defined here.
 
 Within one format, a field with a default or a type of event may be added, since readers skip what
-they do not know. Any other change, a new member of an enum too, needs a new format.
+they do not know. Any other change, a new member of an enum too, needs a new format. A file states
+the lowest format that can hold it, so that older releases read all that they can.
 """
 
 from datetime import UTC, datetime
@@ -20,11 +21,18 @@ from pydantic import (
 from kettle.record.base import Record
 from kettle.record.bench import Backend, Task, ToolResult
 
-FORMAT: Final = 1
+FORMAT: Final = 2
 BEST_KNOWN: Final = "replay/best-known"
 """The model whose episodes are the bar for the others."""
 
 ToolSetName = Literal["default", "all", "single-turn"]
+TEXT: Final = "text"
+"""The tool set of a model that calls no tools: the code in each of its replies is judged."""
+
+
+def format_for(*tool_sets: str) -> Literal[1, 2]:
+    """Format 2 adds `text`, and tool sets that are a list of names with commas between."""
+    return 1 if set(tool_sets) <= {"default", "all", "single-turn"} else 2
 
 
 class Limits(Record):
@@ -45,6 +53,15 @@ class Agent(Record):
     """Without credentials or a query."""
     reasoning_effort: str | None = None
     max_output_tokens: PositiveInt | None = None
+    temperature: NonNegativeFloat | None = None
+    """None, as for the other settings, leaves it to the server."""
+    top_p: NonNegativeFloat | None = None
+    extra_body: dict[str, Any] | None = None
+    header_names: list[str] | None = None
+    """Of the extra HTTP headers. Their values may be secrets, and are never stored."""
+    request_timeout_s: PositiveFloat | None = None
+    keep_turns: PositiveInt | None = None
+    """How many of the latest turns the model is shown, at most. None shows all."""
 
 
 class ToolSpec(Record):
@@ -85,7 +102,7 @@ class ToolCall(Record):
     arguments: str
     """As the model wrote them, so not always JSON."""
     implied: bool = False
-    """True where a fenced block in a plain reply stands for the call."""
+    """True for a call that kettle made with code from a plain reply."""
 
 
 class Stop(StrEnum):
@@ -158,17 +175,19 @@ class Header(Stamped):
     """The first line: all that is fixed before the first turn."""
 
     type: Literal["episode"] = "episode"
-    format: Literal[1] = FORMAT
+    format: Literal[1, 2] = 1
     kettle: str
     agent: Agent
     backend: Backend
-    tool_set: ToolSetName
+    tool_set: str
     limits: Limits
     judge: dict[str, Any]
     """The judge's options, by name."""
     task: Task
     prompt: Prompt | None = None
     """None where the agent is not kettle's own, or the problem could not be set."""
+    prompt_name: str | None = None
+    """What tells a user's prompt from others. None for kettle's own."""
     cell: Cell | None = None
     """None outside a sweep."""
 
@@ -187,6 +206,12 @@ class Reply(Stamped):
     served_model: str | None = None
     native: list[dict[str, Any]] = Field(default_factory=list)
     """The reply in the provider's own form, to be handed back in later requests."""
+    dropped_turns: PositiveInt | None = None
+    """How many of the first turns the request left out."""
+    max_output_tokens: PositiveInt | None = None
+    """The request's limit, where it had to be lowered to fit the context."""
+    oversize: Literal[True] | None = None
+    """The reply was over kettle's size limits, so only the start of its text is kept."""
 
 
 class Result(Stamped):
@@ -196,6 +221,13 @@ class Result(Stamped):
     handling: Handling = Handling.RAN
     seconds: NonNegativeFloat = 0.0
     result: ToolResult
+
+
+class AutoSubmit(Stamped):
+    """Closes a `text` episode: it adds the submission of one of its kernels to the last turn."""
+
+    type: Literal["auto_submit"] = "auto_submit"
+    call: ToolCall
 
 
 class Notice(Stamped):
@@ -226,4 +258,4 @@ class Resume(Stamped):
     type: Literal["resume"] = "resume"
 
 
-Step = Reply | Result | Notice | Fault | End | Resume
+Step = Reply | Result | AutoSubmit | Notice | Fault | End | Resume

@@ -1,19 +1,17 @@
 """A sweep's plan: the episodes that it is to have, and the settings that they were begun with."""
 
 import json
-from typing import Any, Final, Literal
+from typing import Any, Literal
 
 from pydantic import PositiveInt
 
 from kettle.record.base import Record
 from kettle.record.bench import Backend
 from kettle.record.errors import StatusError
-from kettle.record.events import ToolSetName
+from kettle.record.events import FORMAT
 from kettle.record.folder import RunFolder
 from kettle.record.replacing import replace_file
 from kettle.record.verdict import Precision, Status, TargetName
-
-PLAN_FORMAT: Final = 1
 
 
 class Planned(Record):
@@ -28,16 +26,17 @@ class Planned(Record):
     target: TargetName
     backend: Backend
     precision: Precision
-    tool_set: ToolSetName
+    tool_set: str
+    prompt_name: str | None = None
     sample: PositiveInt
 
 
 class SweepPlan(Record):
-    format: Literal[1] = PLAN_FORMAT
+    format: Literal[1, 2] = 1
     seed: int
     """Every problem's inputs follow from it, so no prompt, reply or page shows it."""
     settings: dict[str, dict[str, Any]]
-    """By what they apply to: `sweep`, `model LABEL` or `problem NAME`."""
+    """By what they apply to: `sweep`, `model LABEL`, `problem NAME` or `prompt NAME`."""
     episodes: list[Planned]
 
 
@@ -46,9 +45,9 @@ def read_plan(folder: RunFolder) -> SweepPlan | None:
     try:
         fields = json.loads(folder.plan.read_bytes())
         version = fields.get("format") if isinstance(fields, dict) else None
-        if not isinstance(version, int) or version <= PLAN_FORMAT:
+        if not isinstance(version, int) or version <= FORMAT:
             return SweepPlan.model_validate(fields)
-        reason = f"has format {version} and this kettle reads up to {PLAN_FORMAT}; upgrade kettle"
+        reason = f"has format {version} and this kettle reads up to {FORMAT}; upgrade kettle"
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
