@@ -109,7 +109,7 @@ def test_a_changed_header_of_its_own_is_built_again(builder, tmp_path):
         result = stock_only(builder, '\n#include "own.h"', extra_include_paths=[tmp_path])
         statuses.append(result.status)
     assert statuses == ["built", "compile_error"]
-    assert (result.extension.path, result.diagnostics[0].line) == ("stock", 2)
+    assert result.diagnostics[0].message.startswith("own.h:1: redefinition")
 
 
 def test_flags_cannot_write_outside_the_scratch_folder(builder, tmp_path):

@@ -1,8 +1,8 @@
 import pytest
 
 from kettle.build.blame import Blame
-from kettle.build.diagnostics import check_machine, compile_errors
-from kettle.build.outcome import CompilerError, MachineFault
+from kettle.build.diagnostics import compile_errors
+from kettle.build.outcome import CompilerError
 from kettle.build.vocabulary import declared_names
 
 
@@ -57,23 +57,6 @@ def test_overloads_are_few():
     notes = "".join(f"\n/a/b.h:1:1: note: candidate: 'void f(T{n})'" for n in range(40))
     (error,) = compile_errors("main.cpp:1:1: error: no matching function for call to 'f()'" + notes)
     assert error.message.endswith("void f(T0) or void f(T1) or void f(T2), and 37 more")
-
-
-@pytest.mark.parametrize(
-    "output",
-    [
-        "/a/CUDAContextLight.h:10:10: fatal error: cusparse.h: No such file or directory",
-        "/usr/bin/ld: cannot find -lcublas: No such file or directory",
-        "g++: fatal error: Killed signal terminated program cc1plus",
-    ],
-)
-def test_what_the_machine_lacks_is_not_a_compile_error(output):
-    with pytest.raises(MachineFault):
-        check_machine(output)
-
-
-def test_a_made_up_header_is_the_sources_fault():
-    check_machine("cuda.cu:1:10: fatal error: cuda_math.h: No such file or directory")
 
 
 NAMES = declared_names("""

@@ -11,11 +11,12 @@ from kettle.build.spec import ExtensionSpec
 from kettle.build.toolchain import find_torch
 
 
-def test_the_signature_is_torchs():
+@pytest.mark.parametrize("name", ["load_inline", "load"])
+def test_the_signature_is_torchs(name):
     ours, torchs = (
         [
             (each.name, each.default)
-            for each in inspect.signature(module.load_inline).parameters.values()
+            for each in inspect.signature(getattr(module, name)).parameters.values()
         ]
         for module in (spec_module, cpp_extension)
     )
@@ -58,10 +59,29 @@ def test_bad_arguments(options, error, said):
         ExtensionSpec.from_call("a", **options)
 
 
-def test_include_paths_become_absolute():
+def test_a_librarys_include_path_becomes_absolute(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "here/Eigen").mkdir(parents=True)
     spec = ExtensionSpec.from_call("a", "", extra_include_paths=["here"], verbose=True)
     assert spec.extra_include_paths == [os.path.abspath("here")]
     assert not spec.needs_cuda
+
+
+@pytest.mark.parametrize(
+    ("listed", "device", "built"),
+    [
+        ("9.0a", "sm_90", "sm_90a"),
+        ("8.0 9.0a+PTX;10.0a", "sm_90", "sm_90a"),
+        ("9.0", "sm_90a", "sm_90a"),
+        ("8.0;9.0+PTX", "sm_90", "sm_90"),
+        ("8.9", "sm_90", "sm_90"),
+        ("Ampere", "sm_90", "sm_90"),
+        ("9.0a", "sm_100", "sm_100"),
+    ],
+)
+def test_an_arch_list_only_picks_the_devices_variant(monkeypatch, listed, device, built):
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", listed)
+    assert ExtensionSpec.from_call("a", "").arch_for(device) == built
 
 
 def test_only_flags_that_change_the_headers_make_another_one():

@@ -1,6 +1,7 @@
-"""Building one `load_inline` extension: from the cache, by the fast path, or else as torch does."""
+"""Building one extension: from the cache, by the fast path, or else as torch does."""
 
 import contextlib
+import functools
 import os
 import re
 import shutil
@@ -11,15 +12,17 @@ from pathlib import Path
 
 from pydantic import Field
 
+from kettle.build import faults
 from kettle.build.cache import Cache, digest
 from kettle.build.commands import LIBRARY, Commands
-from kettle.build.cutlass import blame_absence, find_cutlass
+from kettle.build.cutlass import find_cutlass
 from kettle.build.directory import CORES, BuildDirectory
+from kettle.build.eligibility import uses_torch
 from kettle.build.fast import FastBuild
 from kettle.build.flags import HostFlags
-from kettle.build.inputs import outside_inputs
-from kettle.build.lines import candidate_line, unit_line
-from kettle.build.outcome import CompilerError, Declined, MachineFault, Outcome, TooSlow
+from kettle.build.inputs import build_variables, outside_inputs
+from kettle.build.lines import candidate_line, file_line, unit_line
+from kettle.build.outcome import CompilerError, Declined, MachineFault, Outcome, Unfinished
 from kettle.build.prebuilt import Prebuilt, source_digest
 from kettle.build.spec import ExtensionSpec
 from kettle.build.stock import build_stock
@@ -63,9 +66,8 @@ class Builder:
             key, commands = self._plan(spec, arch)
             entry, cached = self._cache.get(key, lambda folder: self._make(commands, folder))
             outcome = Outcome.model_validate_json((entry / _OUTCOME).read_bytes())
-            blame_absence(outcome.errors)
             built = (entry / LIBRARY, commands)
-        except (_Refused, TooSlow) as error:
+        except (_Refused, Unfinished) as error:
             outcome = Outcome(errors=[CompilerError(message=str(error))])
         except MachineFault as error:
             fault = str(error)
@@ -86,7 +88,7 @@ class Builder:
 
     def warm(self, cuda: bool) -> None:
         """Make what all builds share, if it is absent. A failure is left for `build` to report."""
-        with contextlib.suppress(MachineFault, Declined, TooSlow, OSError):
+        with contextlib.suppress(MachineFault, Declined, Unfinished, OSError):
             prebuilt = Prebuilt(self._cache, find_toolchain(cuda))
             # The longest first, for a machine with too few cores to run them all at once.
             jobs: list[Callable[[], object]] = [
@@ -104,24 +106,55 @@ class Builder:
         toolchain = find_toolchain(spec.needs_cuda)
         if toolchain.toolkit:
             check_arch(toolchain.toolkit, arch)
+            arch = spec.arch_for(arch)
         own_code = source_digest("*.py", "native/**/*")
         target = arch if spec.needs_cuda else None
         cutlass = find_cutlass() if spec.needs_cuda else None
-        key = digest(spec.model_dump(), target, toolchain, cutlass, own_code, outside_inputs(spec))
+        fields = spec.model_dump(exclude={"arch_list"})
+        key = digest(fields, target, toolchain, cutlass, own_code, outside_inputs(spec))
         return key, Commands(spec, toolchain, arch, f"{spec.name}_{key[:16]}", cutlass)
 
     def _make(self, commands: Commands, entry: Path) -> None:
+        try:
+            outcome = self._compile(commands, entry)
+        except Unfinished:
+            faults.check_compilers(commands, functools.partial(_build_control, entry))
+            raise
+        if outcome.errors:
+            self._check_machine(commands, outcome, entry)
+            (entry / LIBRARY).unlink(missing_ok=True)
+        (entry / _OUTCOME).write_text(outcome.model_dump_json(), encoding="utf-8")
+
+    def _compile(self, commands: Commands, entry: Path) -> Outcome:
         prebuilt = Prebuilt(self._cache, commands.toolchain)
         try:
             with _directory(entry) as directory:
-                outcome = Outcome(errors=FastBuild(commands, directory, prebuilt).run())
+                return Outcome(errors=FastBuild(commands, directory, prebuilt).run())
         except Declined as reason:
             with _directory(entry) as directory:
-                errors = build_stock(commands, directory)
-                outcome = Outcome(errors=errors, fallback_reason=str(reason))
-        if outcome.errors:
-            (entry / LIBRARY).unlink(missing_ok=True)
-        (entry / _OUTCOME).write_text(outcome.model_dump_json(), encoding="utf-8")
+                return Outcome(errors=build_stock(commands, directory), fallback_reason=str(reason))
+
+    def _check_machine(self, commands: Commands, outcome: Outcome, entry: Path) -> None:
+        """Raises MachineFault. An error in the source's own text needs no second look."""
+        first, build = outcome.errors[0], functools.partial(_build_control, entry)
+        if first.line is not None and not first.in_header and "No such file" not in first.message:
+            return
+        faults.check_compilers(commands, build)
+        faults.check_libraries(commands, outcome.errors, build)
+        with_torch = [name for name, text in commands.spec.files().items() if uses_torch(text)]
+        if first.in_header and outcome.fallback_reason and with_torch:
+            # This one is slow, so a success is remembered.
+            by_nvcc = any(name.endswith(".cu") for name in with_torch)
+            key = f"control-{digest(commands.toolchain, by_nvcc, build_variables())}"
+            self._cache.get(key, lambda _: faults.check_torch_headers(commands, build))
+
+
+def _build_control(entry: Path, commands: Commands) -> list[CompilerError]:
+    try:
+        with _directory(entry) as directory:
+            return build_stock(commands, directory)
+    except Unfinished as error:
+        return [CompilerError(message=str(error))]
 
 
 class _Refused(Exception):
@@ -175,6 +208,8 @@ def _diagnostics(
         mapped = candidate_line(spec, candidate_source, file, line) if file and line else None
         text = (unit_line(spec, file, line) or "") if file and line else ""
         message = "; ".join(list(messages)[:_MAX_ON_A_LINE])
+        if mapped is None and file and line and (place := file_line(spec, file, line)):
+            message = f"{place}: {message}"
         source = text.strip()[:_MAX_SOURCE_CHARS] or None
         diagnostics.append(Diagnostic(line=mapped, message=message, source=source))
     return diagnostics

@@ -13,6 +13,7 @@ from kettle.build.toolchain import Toolchain, Toolkit
 LIBRARY = "extension.so"
 # Without it, the static variables of inline functions would be shared between two extensions.
 _NO_SHARED_STATICS = "-fno-gnu-unique"
+_CUDA_12_WHEELS = ("cublas", "cusparse", "cusolver", "curand", "cufft", "cuda_nvrtc")
 _PLAIN_DIAGNOSTICS = ("-fno-diagnostics-show-caret", "-fno-diagnostics-show-option")
 
 
@@ -86,7 +87,10 @@ class Commands:
     def _wheels(self) -> list[Path]:
         """NVIDIA's wheels beside torch, which have cuBLAS and the like where a toolkit may not."""
         nvidia = self.toolchain.torch.root.parent / "nvidia"
-        folders = [nvidia / f"cu{self.toolkit.release[0]}", nvidia / "cudnn"]
+        major = self.toolkit.release[0]
+        # From CUDA 13 they share one folder. Before, each library had its own.
+        names = [f"cu{major}", *(_CUDA_12_WHEELS if major <= 12 else ()), "cudnn"]
+        folders = [nvidia / name for name in names]
         return [folder for folder in folders if folder.is_dir()]
 
     def _from_wheel(self, flag: str) -> str:

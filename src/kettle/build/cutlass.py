@@ -3,14 +3,11 @@
 import importlib.util
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kettle.build.outcome import CompilerError, MachineFault
-
 GET_CUTLASS = "run `pip install nvidia-cutlass`, or set CUTLASS_PATH to a checkout"
-_NOT_FOUND = re.compile(r"\b(cutlass|cute)/\S+: No such file")
 
 
 @dataclass(frozen=True)
@@ -32,12 +29,6 @@ def find_cutlass() -> Cutlass | None:
             parts = re.findall(r"#define CUTLASS_(?:MAJOR|MINOR|PATCH) +(\d+)", text)
             return Cutlass(root, ".".join(parts) or "unknown", header.stat().st_mtime_ns)
     return None
-
-
-def blame_absence(errors: Iterable[CompilerError]) -> None:
-    """Raises MachineFault for a build that failed because CUTLASS is not there."""
-    if any(_NOT_FOUND.search(error.message) for error in errors) and find_cutlass() is None:
-        raise MachineFault(f"CUTLASS is not installed for the judge: {GET_CUTLASS}.")
 
 
 def _places() -> Iterator[Path]:

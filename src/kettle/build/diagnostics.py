@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 
-from kettle.build.outcome import CompilerError, MachineFault
-from kettle.build.spec import CPP_FILE, CUDA_FILE
+from kettle.build.outcome import CompilerError
+from kettle.build.spec import UNIT_NAME
 
 _PLACE = r"(?P<file>[^\s:(][^:(]*)(?::(?P<line>\d+)(?::\d+)?|\((?P<nvcc_line>\d+)\)): +"
 _PLACED = re.compile(
@@ -22,31 +22,7 @@ _LINK_FAILURE = re.compile(
     r"((?:multiple definition of|cannot find|unrecognized) [^;:]*(?:::[^;:]*)*)"
 )
 _UNDEFINED = re.compile(r"undefined reference to [`'](.*)'")
-_NVIDIA = r"(?:cu(?:blas|dnn|sparse|solver|fft|rand|dart|da|file|dss)|nccl|nvrtc|nvToolsExt)"
-_LACKING = re.compile(
-    r"^\S+ fatal error: (?P<header>(?:cublas(?:_v2|_api|Lt|Xt)?|cudnn(?:_version)?|nccl|nvrtc"
-    r"|cusparse(?:_v2|Lt)?|cusolver(?:Dn|Sp|_common)|cufft(?:Xt)?|curand(?:_kernel)?|omp"
-    r"|cuda_profiler_api|ATen/cuda/CUDAConfig)\.h|cub/cub\.cuh): No such file"
-    rf"|^\S*ld: cannot find -l(?P<library>{_NVIDIA}(?:Lt)?|gomp)\b",
-    re.MULTILINE,
-)
-_BROKEN = re.compile(
-    r"^(?:\S+: fatal error: (?:Killed|Terminated) signal|\S*: out of memory"
-    r"|virtual memory exhausted|nvcc error +: .*died due to signal (?:9|15)\b"
-    r"|\S+: fatal error: cannot execute"
-    r"|\S+ (?:fatal error: error writing|final link failed).*No space left).*",
-    re.MULTILINE,
-)
 _MAX_MESSAGE_CHARS, _MAX_OVERLOADS = 400, 3
-
-
-def check_machine(output: str) -> None:
-    """Raises MachineFault if a failed command lacked something that a full installation has."""
-    if found := _LACKING.search(output):
-        name = found["header"] or f"lib{found['library']}"
-        raise MachineFault(f"This machine lacks {name}, which the source needs.")
-    if found := _BROKEN.search(output):
-        raise MachineFault(f"The compiler failed on this machine: {_tidy(found[0])}")
 
 
 def compile_errors(output: str) -> list[CompilerError]:
@@ -91,7 +67,9 @@ def _error(before: Sequence[str], lines: Sequence[str]) -> CompilerError:
     unplaced = _UNPLACED.match(lines[0])
     text = placed["text"] if placed else unplaced[1] if unplaced else lines[0]
     file, line = next(filter(_in_unit, _places(before, lines)), (None, None))
-    return CompilerError(message=_tidy(text + _details(text, lines[1:])), file=file, line=line)
+    in_header = bool(placed and not UNIT_NAME.fullmatch(PurePosixPath(placed["file"]).name))
+    message = _tidy(text + _details(text, lines[1:]))
+    return CompilerError(message=message, file=file, line=line, in_header=in_header)
 
 
 def _places(before: Sequence[str], lines: Sequence[str]) -> Iterator[tuple[str, int]]:
@@ -106,7 +84,7 @@ def _places(before: Sequence[str], lines: Sequence[str]) -> Iterator[tuple[str, 
 
 
 def _in_unit(place: tuple[str, int]) -> bool:
-    return place[0] in (CPP_FILE, CUDA_FILE)
+    return bool(UNIT_NAME.fullmatch(place[0]))
 
 
 def _details(text: str, notes: Sequence[str]) -> str:

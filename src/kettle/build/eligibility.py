@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from kettle.build.outcome import Declined
-from kettle.build.spec import CPP_FILE, ExtensionSpec
+from kettle.build.spec import CPP_FILE, CUDA_FILE, ExtensionSpec
 from kettle.build.tokens import all_tokens, scan, spell
 
 _UMBRELLAS = frozenset({"torch/extension.h", "torch/torch.h", "torch/types.h"})
@@ -18,6 +18,8 @@ def check_eligible(spec: ExtensionSpec) -> None:
     """Raises Declined, with the reason."""
     if spec.cuda_sources and spec.extra_include_paths:
         raise Declined("headers of its own may hold device code")
+    if spec.from_files and list(spec.files()) not in ([CPP_FILE], [CPP_FILE, CUDA_FILE]):
+        raise Declined("it is built from several files")
     for name, text in spec.files().items():
         headers = included(text)
         if found := [each for each in headers - _STOOD_IN_FOR if _NEEDS_PYBIND.fullmatch(each)]:

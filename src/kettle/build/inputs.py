@@ -18,6 +18,10 @@ _PATH_IN_FLAG = re.compile(r"(?:-[IL]|-isystem)?(/.+)")
 _MAX_FILES_A_FOLDER = 20_000
 
 
+def build_variables() -> list[str | None]:
+    return [os.environ.get(name) for name in _VARIABLES]
+
+
 def outside_inputs(spec: ExtensionSpec) -> list[object]:
     """The environment, the processor, and the size and age of each file that the spec points to."""
     flags = shell_words([*spec.extra_cflags, *spec.extra_cuda_cflags, *spec.extra_ldflags])
@@ -28,7 +32,7 @@ def outside_inputs(spec: ExtensionSpec) -> list[object]:
         for path in [*paths, *spec.extra_include_paths]
         for file in itertools.islice(_files(path), _MAX_FILES_A_FOLDER)
     )
-    return [[os.environ.get(name) for name in _VARIABLES], processor(flags), *map(_stamp, files)]
+    return [build_variables(), processor(flags), *map(_stamp, files)]
 
 
 def _files(path: str) -> Iterator[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from kettle.build.own_headers import origin
 from kettle.build.spec import ExtensionSpec
 
 _LITERAL = re.compile(
@@ -41,9 +42,16 @@ def candidate_line(spec: ExtensionSpec, candidate_source: str, file: str, line: 
     if bound and bound[1] in (spec.functions or {}):
         return next((piece.line for piece in reversed(pieces) if piece.text == bound[1]), None)
     found = _best_match(pieces, wanted, index)
+    if origin(lines, line) and not _mostly_in(pieces, wanted, index):
+        return None
     if found is None:
         found = _resembling(pieces, wanted, index)
     return None if found is None else pieces[found].line
+
+
+def file_line(spec: ExtensionSpec, file: str, line: int) -> str | None:
+    """Such as `kernel.cu:12`, where the line was read from one of the candidate's files."""
+    return origin(_unit_lines(spec, file), line)
 
 
 def unit_line(spec: ExtensionSpec, file: str, line: int) -> str | None:
@@ -55,6 +63,13 @@ def unit_line(spec: ExtensionSpec, file: str, line: int) -> str | None:
 def _unit_lines(spec: ExtensionSpec, file: str) -> list[str]:
     text = spec.files().get(PurePosixPath(file).name)
     return [] if text is None else text.split("\n")
+
+
+def _mostly_in(pieces: Sequence[_Piece], wanted: Sequence[str], index: int) -> bool:
+    """Whether the candidate wrote this part of a file itself, as against finding it on disk."""
+    near = [text for text in wanted[max(0, index - 3) : index + 4] if len(text) > 2]
+    near = [text for text in near if not text.startswith("//kettle:")]
+    return 2 * len({piece.text for piece in pieces}.intersection(near)) > len(set(near))
 
 
 def _best_match(pieces: Sequence[_Piece], wanted: Sequence[str], index: int) -> int | None:

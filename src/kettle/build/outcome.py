@@ -9,6 +9,8 @@ class CompilerError(Record):
     message: str
     file: str | None = None
     line: int | None = None
+    in_header: bool = False
+    """Whether it arose in a library's header. `line` is then the line that led there."""
 
 
 class Outcome(Record):
@@ -26,5 +28,5 @@ class Declined(Exception):
     """The fast path cannot vouch for its answer, so the stock build decides."""
 
 
-class TooSlow(Exception):
-    """A compiler ran past its time limit."""
+class Unfinished(Exception):
+    """A compiler ran out of time or died. It may not do so again, so this is never cached."""

@@ -12,7 +12,7 @@ from kettle.build.commands import plain_cxx, system_includes
 from kettle.build.diagnostics import compile_errors
 from kettle.build.directory import BuildDirectory
 from kettle.build.flags import HostFlags
-from kettle.build.outcome import Declined
+from kettle.build.outcome import Declined, MachineFault, Unfinished
 from kettle.build.toolchain import Toolchain, Toolkit
 from kettle.build.vocabulary import declared_names
 
@@ -127,7 +127,10 @@ class Prebuilt:
 
 
 def _run(folder: Path, command: Sequence[str]) -> None:
-    done = BuildDirectory(folder).run(command)
+    try:
+        done = BuildDirectory(folder).run(command)
+    except Unfinished as error:
+        raise MachineFault(f"Torch's headers could not be precompiled: {error}.") from error
     if done.returncode != 0:
         raise Declined(f"torch's headers did not compile: {compile_errors(done.output)[0].message}")
 

@@ -8,7 +8,6 @@ from kettle.build.directory import BuildDirectory
 from kettle.build.flags import shell_words
 from kettle.build.link import link
 from kettle.build.outcome import CompilerError
-from kettle.build.spec import CUDA_FILE
 
 
 def build_stock(commands: Commands, directory: BuildDirectory) -> list[CompilerError]:
@@ -24,5 +23,5 @@ def build_stock(commands: Commands, directory: BuildDirectory) -> list[CompilerE
 
 def _command(commands: Commands, name: str) -> list[str]:
     own = shell_words(commands.spec.extra_cflags)
-    compiler = commands.nvcc() if name == CUDA_FILE else [*commands.cxx(), *own]
+    compiler = commands.nvcc() if name.endswith(".cu") else [*commands.cxx(), *own]
     return [*compiler, "-c", name, "-o", f"{name}.o"]

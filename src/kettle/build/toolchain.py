@@ -11,6 +11,7 @@ import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
+from kettle.build.flags import shell_words
 from kettle.build.outcome import MachineFault
 
 
@@ -87,13 +88,30 @@ def find_toolkit() -> Toolkit | None:
     nvcc = find_nvcc()
     if nvcc is None:
         return None
-    # The nvcc on the path may be a wrapper script, so ask it where it lives.
-    top = _search(r"(?<=#\$ TOP=).*", nvcc.path, "--dryrun", "-E", "-x", "cu", os.devnull)
-    home = Path(top or Path(nvcc.path).parent.parent).resolve()
+    # The nvcc on the path may be a wrapper script, so ask it where its files are.
+    settings = _search(r"(?s).+", nvcc.path, "--dryrun", "-E", "-x", "cu", os.devnull) or ""
+    top = re.search(r"#\$ TOP=(.*)", settings)
+    home = Path(top[1] if top else Path(nvcc.path).parent.parent).resolve()
     home = next(home.glob(f"targets/{os.uname().machine}-linux"), home)
-    includes = [home / "include", home / "include/cccl"]
-    libraries = home / "lib64" if (home / "lib64").is_dir() else home / "lib"
-    return Toolkit(nvcc, tuple(path for path in includes if path.is_dir()), libraries)
+    includes = [*_folders(settings, "INCLUDES"), home / "include", home / "include/cccl"]
+    libraries = [*_folders(settings, "LIBRARIES"), home / "lib64", home / "lib"]
+    with_runtime = (folder for folder in libraries if (folder / "libcudart.so").exists())
+    # Debian's toolkit is in /usr/include. Naming that with -isystem breaks `#include_next`.
+    searched = _searched_anyway()
+    own = [folder for folder in includes if folder.is_dir() and folder.resolve() not in searched]
+    return Toolkit(nvcc, tuple(dict.fromkeys(own)), next(with_runtime, libraries[-1]))
+
+
+def _folders(settings: str, name: str) -> list[Path]:
+    lines = " ".join(re.findall(rf"#\$ (?:SYSTEM_)?{name}=(.*)", settings))
+    words = (word.removeprefix("-I").removeprefix("-L") for word in shell_words([lines]))
+    return [Path(word).resolve() for word in words if word.startswith("/")]
+
+
+def _searched_anyway() -> set[Path]:
+    cxx, pattern = find_cxx(), r"(?s)(?<=<\.\.\.> ).*"
+    listing = (cxx and _search(pattern, cxx.path, "-E", "-v", "-x", "c++", os.devnull)) or ""
+    return {Path(line).resolve() for line in re.findall(r"^ (/.*)", listing, re.MULTILINE)}
 
 
 def check_arch(toolkit: Toolkit, arch: str) -> None:

@@ -1,4 +1,4 @@
-"""kettle's `load_inline`, in place of PyTorch's, and a count of calls into what it loads."""
+"""kettle's `load_inline` and `load`, in place of PyTorch's, and a count of calls into them."""
 
 import functools
 import importlib.util
@@ -55,10 +55,11 @@ class Extensions:
         """Whether calls are labelled for the profiler."""
         self.has_uncounted = False
         """Calls of a class's methods, and of operators in `torch.ops`, are not counted."""
-        stock_load = cpp_extension.load
         vars(cpp_extension).update(
-            load_inline=self._load_inline,
-            load=lambda *args, **kwargs: self._adopt(stock_load(*args, **kwargs)),
+            load_inline=lambda *args, **kwargs: self._load(
+                ExtensionSpec.from_call(*args, **kwargs)
+            ),
+            load=lambda *args, **kwargs: self._load(ExtensionSpec.from_load(*args, **kwargs)),
         )
 
     def defines(self, kernel: str) -> bool:
@@ -76,8 +77,7 @@ class Extensions:
         # Like the built-in that it stands for, a partial does not bind as a method.
         return functools.partial(call)
 
-    def _load_inline(self, *args: Any, **kwargs: Any) -> object:
-        spec = ExtensionSpec.from_call(*args, **kwargs)
+    def _load(self, spec: ExtensionSpec) -> object:
         self.requests += 1
         result = self._build(spec)
         if result.library is None or result.module is None:
