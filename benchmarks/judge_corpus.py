@@ -20,12 +20,13 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from kettle.build.builder import Builder
-from kettle.judge.client import Judge, cache_folder, secret_seed
+from kettle.judge.client import Judge, secret_seed
 from kettle.judge.files import read_candidate
 from kettle.judge.options import CheckRequest, JudgeOptions
 from kettle.problems.source import find_problem
 from kettle.record.base import Record
 from kettle.record.verdict import TargetName, Verdict
+from kettle.settings import cache_folder
 from tests.corpus.entries import Entry, Mistake, Outcome, read_entries
 from tests.corpus.kinds import families
 

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.published import at_the_centre, problem_of
+from kettle.executor.local import LocalExecutor
 from kettle.judge.files import read_candidate
 from kettle.judge.options import JudgeOptions
-from kettle.judge.pool import JudgePool
 from kettle.problems.source import find_problem
 from kettle.record.device import Device
 from kettle.record.verdict import Precision, Times, Verdict
@@ -80,7 +80,7 @@ ROWS = SMALL + [
 ]
 
 
-def judge(row: Row, contender: str, cases: Path | None, pool: JudgePool) -> Verdict | None:
+def judge(row: Row, contender: str, cases: Path | None, pool: LocalExecutor) -> Verdict | None:
     """Ours faces every size. The others are right, or compile once, only at the centre sizes."""
     problem = find_problem(row.problem)
     if contender == "agent":
@@ -138,7 +138,7 @@ def main() -> None:
         for row in ROWS
         if re.search(given.only, f"{row.problem} {row.precision} {contender}")
     ]
-    with JudgePool(given.jobs) as pool, ThreadPoolExecutor(given.jobs) as threads:
+    with LocalExecutor(given.jobs, ()) as pool, ThreadPoolExecutor(given.jobs) as threads:
         found = threads.map(lambda each: judge(*each, given.cases, pool), wanted)
         verdicts = dict(zip(wanted, found, strict=True))
         with pool.lend(None, JudgeOptions(target="cuda")) as lent:

@@ -23,13 +23,13 @@ import torch
 
 from kettle.build.builder import DEFAULT_ARCH, Builder, BuildResult
 from kettle.build.spec import ExtensionSpec
-from kettle.judge.client import cache_folder
 from kettle.judge.extensions import Extensions
 from kettle.judge.runner.importing import Interpreter
 from kettle.problems.loading import Problem, is_out_of_memory, tensors_in
 from kettle.problems.sizes import Sizes
 from kettle.problems.source import find_problem
 from kettle.record.verdict import Status, TargetName
+from kettle.settings import cache_folder
 from tests.corpus.entries import Entry, Outcome
 
 SEED, TRIALS, TOLERANCE = 42, 5, 1e-4

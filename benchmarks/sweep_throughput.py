@@ -23,12 +23,12 @@ from pathlib import Path
 from kettle.agent.replay_file import BUILT_IN
 from kettle.build.builder import Builder
 from kettle.build.directory import CORES
-from kettle.judge.client import cache_folder
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import find_problem
 from kettle.record.episode import Episode
 from kettle.record.folder import RunFolder
 from kettle.record.log import LogError, read_episode
+from kettle.settings import cache_folder
 from kettle.tools.workbench import Workbench
 from tests.support.server import ScriptedServer
 from tests.support.wire import Say, call

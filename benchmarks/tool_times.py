@@ -20,10 +20,11 @@ from pathlib import Path
 from benchmarks.published import problem_of
 from kettle.build.builder import Builder
 from kettle.build.directory import CORES
-from kettle.judge.client import Judge, cache_folder
+from kettle.judge.client import Judge
 from kettle.judge.files import read_candidate
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import find_problem
+from kettle.settings import cache_folder
 from kettle.tools.workbench import Workbench
 
 DO_NOT_BUILD = ("scan_turn01", "scan_turn02", "scan_turn03", "scan_turn04")

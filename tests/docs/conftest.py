@@ -4,7 +4,7 @@ import pytest
 
 from tests.api.tiny import PROBLEM, candidate
 from tests.docs.pages import ROOT
-from tests.remote.live import TOKEN, serving
+from tests.executor.live import TOKEN, serving
 
 KERNEL = """
 from torch.utils.cpp_extension import load_inline

@@ -12,7 +12,7 @@ import pytest
 from kettle.record.events import Agent
 from tests.docs.commands import lines_of, parse, parse_mention, shortest, words_of
 from tests.docs.pages import DEFAULT_URL, PAGES, blocks_in, code_spans
-from tests.remote.live import TOKEN
+from tests.executor.live import TOKEN
 from tests.support.episodes import ListProvider, play, turn
 from tests.support.server import ScriptedServer
 from tests.support.wire import Say, call

@@ -11,8 +11,9 @@ import psutil
 import pytest
 
 from kettle.judge.candidate import Candidate
-from kettle.judge.client import Judge, cache_folder
+from kettle.judge.client import Judge
 from kettle.judge.options import JudgeOptions
+from kettle.settings import cache_folder
 from tests.support.sources import candidate, problem
 
 SINE = problem("x.sin()")

@@ -1,7 +1,7 @@
 """Each back end's example through the judge, and what happens where a language is absent."""
 
-import contextlib
 import importlib.util
+import threading
 from types import SimpleNamespace
 from typing import get_args
 
@@ -158,11 +158,11 @@ def test_a_missing_language_is_named_even_behind_a_fallback(warm_judge, backend,
 
 def test_a_missing_back_end_is_refused_before_the_model_is_called(tmp_path):
     task = TASK.model_copy(update={"target": "cuda", "backends": {"cuda": "13.0"}})
-    bench = contextlib.nullcontext(SimpleNamespace(task=lambda: task))
+    executor = SimpleNamespace(execute=lambda _: task, closed=threading.Event())
     model = ModelOptions(model="replay/demo")
     plan = Plan(problem="rmsnorm_residual_gate", model=model, backend="tilelang")
     with pytest.raises(StatusError, match="pip install tilelang") as refusal:
-        run_episode(plan, RunFolder(tmp_path), open_bench=lambda *_: bench)
+        run_episode(plan, RunFolder(tmp_path), executor=executor)
     assert (refusal.value.status, list(tmp_path.iterdir())) == (Status.NOT_JUDGED, [])
 
 

@@ -7,9 +7,10 @@ import pytest
 
 from kettle.judge.candidate import Candidate
 from kettle.judge.options import CheckRequest, JudgeOptions
-from kettle.judge.pool import JudgePool, visible_gpus
+from kettle.judge.pool import JudgePool
 from kettle.problems.source import ProblemSource
 from kettle.sandbox.stopping import Interrupted, stoppable
+from kettle.targets.devices import visible_gpus
 from tests.support.sources import candidate, problem
 
 IMPORTS = "import time, torch, torch.nn as nn\n"

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from kettle.agent.replay_file import read_replay
+from kettle.executor.local import LocalExecutor
 from kettle.judge.bundle import read_bundled
 from kettle.judge.files import read_candidate
 from kettle.judge.options import JudgeOptions
-from kettle.judge.pool import JudgePool
 from kettle.problems.source import find_problem
 from kettle.tools.workbench import Workbench
 
@@ -44,7 +44,7 @@ NAMES = list(AWKWARD_SIZES)
 
 @pytest.fixture(scope="module")
 def pool():
-    with JudgePool(1) as shared:
+    with LocalExecutor(1) as shared:
         yield shared
 
 
@@ -126,7 +126,7 @@ DROPOUT = """
 import sys, torch
 from kettle.build.builder import Builder
 from kettle.judge.extensions import Extensions
-from kettle.judge.client import cache_folder
+from kettle.settings import cache_folder
 arch = "sm_{}{}".format(*torch.cuda.get_device_capability())
 Extensions(lambda spec: Builder(cache_folder()).build(spec, "", arch), count_calls=False)
 names = {"__file__": sys.argv[1]}

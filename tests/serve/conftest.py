@@ -1,6 +1,6 @@
 import pytest
 
-from tests.remote.live import TOKEN, serving
+from tests.executor.live import TOKEN, serving
 
 JUDGES, QUEUE = 2, 4
 

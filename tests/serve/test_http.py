@@ -16,11 +16,11 @@ import pytest
 
 import kettle
 from kettle.agent.prompts import EXAMPLES
-from kettle.api.benches import Benches
 from kettle.api.inputs import resolve_problem
+from kettle.executor.protocol import MAX_BODY_BYTES
 from kettle.judge.options import JudgeOptions
 from kettle.record.folder import LOG_NAME
-from kettle.remote.wire import MAX_BODY_BYTES
+from kettle.tools.workbench import Workbench
 from tests.api.tiny import (
     PROBLEM,
     QUICK,
@@ -32,7 +32,7 @@ from tests.api.tiny import (
     stuck_runners,
     wait_for,
 )
-from tests.remote.live import TOKEN, serving
+from tests.executor.live import TOKEN, serving
 from tests.serve.conftest import JUDGES, QUEUE
 from tests.support.server import ScriptedServer
 from tests.support.wire import Say, call
@@ -228,14 +228,14 @@ def test_a_wrong_token_is_not_judged(server):
 )
 def test_a_models_odd_call_gets_the_local_answer(pool, tool, arguments):
     here, there = (
-        benches.open(resolve_problem(PROBLEM), JudgeOptions()).call(tool, arguments)
-        for benches in (Benches(1), pool.benches)
+        Workbench(resolve_problem(PROBLEM), JudgeOptions(), executor).call(tool, arguments)
+        for executor in (None, pool.executor)
     )
     assert (there.text, there.verdict) == (here.text, here.verdict)
 
 
 def test_a_bench_keeps_its_seed_and_its_last_profile(pool):
-    bench = pool.benches.open(resolve_problem(PROBLEM), JudgeOptions(**OPTIONS))
+    bench = Workbench(resolve_problem(PROBLEM), JudgeOptions(**OPTIONS), pool.executor)
     tools = ("profile_kernel", "profile_kernel", "submit_kernel")
     first, second, final = (bench.call(tool, {"kernel_code": RIGHT}).verdict for tool in tools)
     assert first.seed == second.seed != final.seed

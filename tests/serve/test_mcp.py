@@ -17,7 +17,7 @@ from kettle.rl import RewardFunction
 from kettle.serve.rl.export import Export, Selection
 from kettle.tools.registry import TOOLS
 from tests.api.tiny import PROBLEM, QUICK, RIGHT, STUCK, WRONG, is_running, stuck_runners, wait_for
-from tests.remote.live import TOKEN
+from tests.executor.live import TOKEN
 
 mcp = pytest.importorskip("mcp")
 

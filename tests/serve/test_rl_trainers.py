@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy
 import pytest
+from kettle.serve.rl.pools import process_pool
 from openai.types.chat import ChatCompletionMessage
 
 import kettle
@@ -21,7 +22,6 @@ from kettle import rl
 from kettle.agent.prompts import EXAMPLES
 from kettle.record.folder import RunFolder
 from kettle.record.log import read_episode
-from kettle.serve.rl.pools import process_pool
 from kettle.tools.workbench import Workbench
 from tests.api.tiny import PROBLEM as DOUBLE
 from tests.api.tiny import RIGHT, WRONG, candidate, heed_ctrl_c

@@ -1,16 +1,17 @@
-import contextlib
 import io
 import json
 
 import pytest
 from rich.console import Console
 
+from kettle.executor.base import Executor
+from kettle.record.errors import StatusError
 from kettle.record.folder import RunFolder
 from kettle.record.log import read_episode
-from kettle.sweep import bench
-from kettle.sweep.judges import Answer
+from kettle.sweep import executors
 from kettle.sweep.launch import run_sweep
 from kettle.sweep.progress import Progress
+from kettle.tools.requests import CallReply, TaskRequest
 from tests.support.episodes import TASK, WordBench
 from tests.support.server import ScriptedServer
 from tests.support.wire import Say, call
@@ -48,12 +49,7 @@ class Site:
     def run(self):
         self.output = io.StringIO()
         progress = Progress(Console(file=self.output))
-        return run_sweep(
-            self.config,
-            self.folder,
-            progress,
-            lambda *_: contextlib.nullcontext(lambda: self._desk),
-        )
+        return run_sweep(self.config, self.folder, progress, lambda *_: WordExecutor(self))
 
     @property
     def said(self):
@@ -62,20 +58,31 @@ class Site:
     def episodes(self):
         return [read_episode(log) for log in self.folder.logs()]
 
-    def _desk(self, job):
-        self.jobs.append(job)
-        if answer := self.meddle(job):
-            return answer
-        if job.tool is None:
-            known = {"problem": job.problem.name, "source": job.problem.text}
-            return Answer(task=TASK.model_copy(update=known | {"precision": job.options.precision}))
-        return Answer(result=WordBench().call(job.tool, job.arguments))
+
+class WordExecutor(Executor):
+    def __init__(self, site):
+        super().__init__(1)
+        self._site = site
+
+    def describe(self):
+        return "Judges: words."
+
+    def _execute(self, job):
+        self._site.jobs.append(job)
+        if isinstance(reply := self._site.meddle(job), StatusError):
+            raise reply
+        if reply:
+            return reply
+        if isinstance(job, TaskRequest):
+            known = {"problem": job.name, "source": job.problem}
+            return TASK.model_copy(update=known | {"precision": job.options.precision})
+        return CallReply(result=WordBench().call(job.tool, job.arguments), seconds=0)
 
 
 @pytest.fixture
 def site(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
-    monkeypatch.setattr(bench, "WAITS_S", (0, 0, 0))
+    monkeypatch.setattr(executors, "RETRY_WAITS_S", (0, 0))
     with ScriptedServer(rule=two_turns) as server:
         yield Site(tmp_path, server)

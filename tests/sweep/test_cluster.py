@@ -1,16 +1,13 @@
 """Sweeps on Dask."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from kettle.judge.options import JudgeOptions
-from kettle.problems.source import ProblemSource
-from kettle.sweep.brake import Brake
-from kettle.sweep.config import MachinesTable
-from kettle.sweep.judges import Answer, Job
+from kettle.record.verdict import Verdict
+from kettle.tools.requests import VerdictRequest
 from tests.support.sweeps import Trial, dask_cluster, kill_a_busy_worker, wait_for, wait_until_gone
 
 distributed = pytest.importorskip("distributed")
@@ -30,7 +27,7 @@ def test_a_sweep_survives_the_loss_of_a_worker(tmp_path):
 
 
 def test_calls_share_the_gpus_of_the_workers_that_have_any(monkeypatch):
-    from kettle.sweep import cluster as module
+    from kettle.executor import dask as module
 
     together, served = threading.Barrier(4), []
 
@@ -39,9 +36,9 @@ def test_calls_share_the_gpus_of_the_workers_that_have_any(monkeypatch):
         together.wait(120)
         served.append((worker.name, pool.size, worker.state.available_resources["GPU"]))
         together.wait(120)
-        return Answer()
+        return Verdict(status="correct", message="")
 
-    monkeypatch.setattr(module, "serve", serve)
+    monkeypatch.setattr(VerdictRequest, "run", serve)
     monkeypatch.setattr(module, "visible_gpus", lambda: ["a", "b", "c"])
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 8}
     with distributed.LocalCluster(n_workers=1, processes=False, protocol="tcp", **local) as cluster:
@@ -51,12 +48,9 @@ def test_calls_share_the_gpus_of_the_workers_that_have_any(monkeypatch):
         }
         cluster.scale(2)
         cluster.wait_for_workers(2)
-        machines = MachinesTable(scheduler=cluster.scheduler_address, calls_per_gpu=2)
-        job, said = Job(problem=ProblemSource(name="p", text=""), options=JudgeOptions()), []
-        with (
-            module.cluster_judges(machines, "cuda", "test", Brake(print), said.append) as judges,
-            ThreadPoolExecutor(8) as episodes,
-        ):
-            assert list(episodes.map(lambda _: judges()(job), range(8))) == [Answer()] * 8
+        request = VerdictRequest(problem="", candidate="", options=JudgeOptions(target="auto"))
+        with module.DaskExecutor(cluster.scheduler_address, calls_per_gpu=2) as executor:
+            assert executor.describe() == "Dask workers: 2, with GPUs: 2."
+            verdicts = executor.map(executor.execute, [request] * 8)
+            assert [each.status for each in verdicts] == ["correct"] * 8
     assert served == [("gpus", 4, 0)] * 8
-    assert said == ["Dask workers: 2, with GPUs: 2."]

@@ -18,9 +18,9 @@ from kettle.record.errors import StatusError
 from kettle.record.folder import RunFolder
 from kettle.record.plan import read_plan
 from kettle.record.verdict import Status
-from kettle.sweep.judges import Answer
 from kettle.sweep.launch import preview
 from kettle.sweep.progress import Progress
+from kettle.tools.requests import CallReply
 from tests.support import wire
 from tests.support.episodes import TASK, WordBench
 from tests.support.server import Send, error
@@ -47,7 +47,7 @@ def test_each_cell_is_one_episode_and_a_second_run_does_nothing(site, monkeypatc
         p.episode: (p.problem, p.label, p.precision, p.sample)
         for p in read_plan(site.folder).episodes
     }
-    assert sum(job.tool is None for job in site.jobs) == 4
+    assert sum(job.route == "task" for job in site.jobs) == 4
     assert "unknown cost: 32" in str(tally)
     before = logs(site)
     monkeypatch.setattr(index, "read_episode", lambda _: pytest.fail("a log was read again"))
@@ -61,7 +61,7 @@ def test_a_problem_has_one_secret_seed_for_all_models_and_runs(site):
     site.write("samples = 2", problems=2, a="", b="")
     assert site.run().scored == 8
     assert "samples was 1 and is 2; model chat/b is new" in site.said
-    seeds = {(job.problem.name, job.options.seed) for job in site.jobs}
+    seeds = {(job.name, job.options.seed) for job in site.jobs}
     assert len(seeds) == len({seed for _, seed in seeds}) == 2
     shown = str([request.body for request in site.server.requests]) + site.said
     secrets = [read_plan(site.folder).seed, *(seed for _, seed in seeds)]
@@ -150,8 +150,8 @@ def test_a_server_that_is_down_is_given_up(site):
 
 
 def test_hopeless_problems_stop_one_command_and_not_the_next(site):
-    refused = Answer(refusal=(Status.NOT_JUDGED, "It does not fit."))
-    site.meddle = lambda job: None if job.problem.name == "p9" else refused
+    refused = StatusError(Status.NOT_JUDGED, "It does not fit.")
+    site.meddle = lambda job: None if job.name == "p9" else refused
     site.write(problems=10, m="concurrency = 1")
     assert (site.run().scored, "The judge is stopped" in site.said) == (0, True)
     tally = site.run()
@@ -161,8 +161,8 @@ def test_hopeless_problems_stop_one_command_and_not_the_next(site):
 @pytest.mark.parametrize(("failures", "scored"), [(2, 1), (5, 1), (6, 0)])
 def test_a_machines_fault_is_retried_and_never_shown_to_the_model(site, failures, scored):
     def flaky(job):
-        if job.tool and sum(bool(each.tool) for each in site.jobs) <= failures:
-            return Answer(result=WordBench().call(job.tool, {"kernel_code": "not_judged"}))
+        if job.route == "call" and sum(each.route == "call" for each in site.jobs) <= failures:
+            return CallReply(result=WordBench().call(job.tool, {"kernel_code": "not_judged"}))
         return None
 
     site.meddle = flaky
@@ -173,8 +173,8 @@ def test_a_machines_fault_is_retried_and_never_shown_to_the_model(site, failures
 
 
 def test_a_bad_problem_is_recorded_costs_nothing_and_can_be_mended(site):
-    refused = Answer(refusal=(Status.BAD_PROBLEM, "It has no \x1b[31mModel."))
-    site.meddle = lambda job: refused if job.problem.text == "# p0.py\n" else None
+    refused = StatusError(Status.BAD_PROBLEM, "It has no \x1b[31mModel.")
+    site.meddle = lambda job: refused if job.problem == "# p0.py\n" else None
     site.write("samples = 2", problems=2)
     tally = site.run()
     assert (tally.scored, tally.exit_code, len(site.server.requests)) == (2, 2, 4)
@@ -186,7 +186,7 @@ def test_a_bad_problem_is_recorded_costs_nothing_and_can_be_mended(site):
 
 def test_a_back_end_that_is_not_installed_costs_nothing(site):
     task = TASK.model_copy(update={"backends": {"cpp": "13"}})
-    site.meddle = lambda job: None if job.tool else Answer(task=task)
+    site.meddle = lambda job: None if job.route == "call" else task
     site.write('backends = ["triton", "cpp"]')
     assert (site.run().correct, len(site.server.requests)) == (1, 2)
     assert "Triton is not installed" in site.said
@@ -239,7 +239,7 @@ def test_model_calls_overlap_up_to_the_concurrency(site):
 
 
 def test_waiting_for_a_turn_is_not_the_models_time(site):
-    site.meddle = lambda job: time.sleep(0.3) if job.tool else None
+    site.meddle = lambda job: time.sleep(0.3) if job.route == "call" else None
     site.write(m="requests_per_minute = 60")
     started = time.monotonic()
     site.run()

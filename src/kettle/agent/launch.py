@@ -1,21 +1,19 @@
 """Sets one episode up from a user's choices, and plays it."""
 
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager, closing
+from contextlib import closing
 from pathlib import Path
-from typing import Protocol
 
 from kettle import __version__
-from kettle.agent.calls import Bench
 from kettle.agent.loop import Loop, Watcher
 from kettle.agent.prompts import build_prompt
 from kettle.agent.providers.base import Provider
 from kettle.agent.providers.choice import ModelOptions, open_provider
 from kettle.agent.providers.replay import ReplayProvider
+from kettle.executor.base import Executor
 from kettle.judge.languages import LANGUAGES, require
 from kettle.judge.options import JudgeOptions
-from kettle.problems.source import ProblemSource, find_problem
+from kettle.problems.source import find_problem
 from kettle.record.base import Record
 from kettle.record.bench import Backend, Task
 from kettle.record.episode import Episode
@@ -41,15 +39,8 @@ class Plan(Record):
     """With no turn limit here, the episode gets the default one."""
 
 
-class TaskBench(Bench, Protocol):
-    def task(self) -> Task: ...
-
-
-OpenBench = Callable[[ProblemSource, JudgeOptions], AbstractContextManager[TaskBench]]
-
-
 def run_episode(
-    plan: Plan, folder: RunFolder, watch: Watcher | None = None, open_bench: OpenBench = Workbench
+    plan: Plan, folder: RunFolder, watch: Watcher | None = None, executor: Executor | None = None
 ) -> Episode:
     """Raises StatusError, before any model call, for wrong usage, a bad problem or no device."""
     if plan.tool_set == "single-turn" and plan.limits.turns not in (None, 1):
@@ -57,7 +48,7 @@ def run_episode(
     problem, judge = find_problem(plan.problem), judge_options(plan)
     with (
         closing(open_provider(plan.model, os.environ)) as provider,
-        open_bench(problem, judge) as bench,
+        Workbench(problem, judge, executor) as bench,
     ):
         header = build_header(plan, bench.task(), provider)
         with start_log(folder, header) as log:

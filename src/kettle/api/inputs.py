@@ -14,11 +14,10 @@ from kettle.judge.candidate import Candidate
 from kettle.judge.files import read_candidate
 from kettle.judge.options import BaselineName, JudgeOptions, TargetChoice
 from kettle.problems.source import ProblemSource, find_problem
-from kettle.record.errors import StatusError
+from kettle.record.errors import StatusError, describe_errors
 from kettle.record.text import MAX_SOURCE_BYTES, normalise
 from kettle.record.units import format_bytes
 from kettle.record.verdict import Precision, Status
-from kettle.remote.wire import describe_errors
 
 T = TypeVar("T", int, str)
 
@@ -50,6 +49,9 @@ class Options(TypedDict, total=False):
     precision: Precision
     timing: bool
     allow_pytorch: bool
+    allow_output_reuse: bool
+    allow_model_class: bool
+    sanitize: bool
     backward: bool
     baselines: BaselineName | Sequence[BaselineName]
     timeout_s: float

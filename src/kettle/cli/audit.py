@@ -42,11 +42,11 @@ def audit(
     as_json: shared.JsonOption = False,
 ) -> None:
     """Judge a KernelBench run, and list where the plain rule disagrees. It resumes."""
-    from kettle.api.benches import Benches
     from kettle.compat.audit import audit_run
     from kettle.compat.table import describe_audit
+    from kettle.executor.choice import open_executor
     from kettle.judge.options import JudgeOptions
-    from kettle.judge.pool import visible_gpus
+    from kettle.targets.devices import visible_gpus
 
     options = JudgeOptions(
         target=target,
@@ -60,14 +60,14 @@ def audit(
     )
     if jobs is None and remote is None:
         jobs = max(len(visible_gpus()), min(len(os.sched_getaffinity(0)), _DEFAULT_JOBS))
-    with Benches(jobs, remote=remote) as benches:
+    with open_executor(jobs, remote) as executor:
         found = audit_run(
             run,
             problems,
             level,
             out,
             options,
-            benches,
+            executor,
             lambda sample, verdict: show(f"{sample.path.name}: {verdict.status}", err=True),
         )
     if as_json:

@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from kettle.cli import options as shared
-from kettle.record.errors import StatusError
-from kettle.record.verdict import Status
+from kettle.record.errors import missing_extra
 
 
 def mcp(
@@ -26,11 +25,10 @@ def mcp(
 ) -> None:
     """Give a coding agent the tools, as an MCP server on stdin and stdout."""
     if importlib.util.find_spec("mcp") is None:
-        message = 'The MCP SDK is not installed: run `pip install ".[mcp]"` in a clone of kettle.'
-        raise StatusError(Status.NOT_JUDGED, message)
+        raise missing_extra("The MCP SDK", "mcp")
     import anyio
 
-    from kettle.api.benches import Benches
+    from kettle.executor.choice import open_executor
     from kettle.judge.options import JudgeOptions
     from kettle.record.folder import RunFolder
     from kettle.serve.mcp.server import serve
@@ -46,4 +44,4 @@ def mcp(
     )
     # No shell stands between a client's configuration and this command to expand a tilde.
     folder = RunFolder(out.expanduser().absolute())
-    anyio.run(serve, Benches(1, remote=remote), options, folder)
+    anyio.run(serve, open_executor(1, remote), options, folder)

@@ -68,7 +68,7 @@ SeedOption = Annotated[
     int | None, typer.Option(help="Repeat the sizes and values of a run. By default it is random.")
 ]
 RemoteOption = Annotated[
-    str | None,
+    list[str] | None,
     typer.Option(
         metavar="URL", help="Use the judge of `kettle serve`, with the token in KETTLE_TOKEN."
     ),

@@ -76,19 +76,22 @@ def lint(
     as_json: shared.JsonOption = False,
 ) -> None:
     """Find problems that cannot tell a right kernel from a wrong one."""
+    from kettle.executor.local import LocalExecutor
     from kettle.judge.options import JudgeOptions
     from kettle.problems.listing import lint_lines, lint_row
     from kettle.problems.source import find_problems
     from kettle.record.lint import lint_exit_code
-    from kettle.sweep.lint import lint_each
+    from kettle.tools.workbench import Workbench
 
     found = find_problems(problems or (), levels or (), variants or (), ids or ())
     options = JudgeOptions(target=target, precision=precision)
     done = []
-    for source, report in zip(found, lint_each(found, options, jobs), strict=True):
-        done.append((source, report))
-        if not as_json:
-            show("\n".join(lint_lines(source, report)))
+    with LocalExecutor(jobs) as executor:
+        reports = executor.map(lambda each: Workbench(each, options, executor).lint(), found)
+        for source, report in zip(found, reports, strict=True):
+            done.append((source, report))
+            if not as_json:
+                show("\n".join(lint_lines(source, report)))
     if as_json:
         show(json.dumps([lint_row(*each) for each in done], indent=2))
     raise typer.Exit(lint_exit_code([report for _, report in done]))

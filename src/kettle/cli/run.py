@@ -86,7 +86,7 @@ def run(
 
     from kettle.agent.launch import Plan, run_episode
     from kettle.agent.providers.choice import ModelOptions
-    from kettle.api.benches import Benches
+    from kettle.executor.choice import open_executor
     from kettle.judge.options import JudgeOptions
     from kettle.record.events import Limits
     from kettle.record.folder import RunFolder
@@ -119,7 +119,7 @@ def run(
         ),
     )
     folder = RunFolder(out)
-    with Benches(1, remote=remote) as benches, EpisodeProgress(Console(stderr=True)) as progress:
-        episode = run_episode(plan, folder, progress, benches.open)
+    with open_executor(1, remote) as executor, EpisodeProgress(Console(stderr=True)) as progress:
+        episode = run_episode(plan, folder, progress, executor)
     print_closing(write_trace(folder, episode.name), folder, as_json=json)
     raise typer.Exit(episode.exit_code)

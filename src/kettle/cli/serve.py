@@ -2,7 +2,6 @@
 
 import importlib.util
 import ipaddress
-import os
 import secrets
 from pathlib import Path
 from typing import Annotated
@@ -11,9 +10,8 @@ import typer
 
 from kettle.cli.options import positive
 from kettle.cli.output import show
-from kettle.record.errors import StatusError
+from kettle.record.errors import missing_extra
 from kettle.record.text import read_source
-from kettle.record.verdict import Status
 
 Host = Annotated[str, typer.Option(metavar="ADDRESS", help="There is no TLS: prefer a tunnel.")]
 Port = Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes a free one.")]
@@ -57,13 +55,10 @@ def serve(
     """Lend this machine's judge over HTTP, for --remote."""
     for module in ("fastapi", "uvicorn"):
         if importlib.util.find_spec(module) is None:
-            message = (
-                f'{module} is not installed: run `pip install ".[serve]"` in a clone of kettle.'
-            )
-            raise StatusError(Status.NOT_JUDGED, message)
+            raise missing_extra(module, "serve")
     from kettle.judge.options import JudgeOptions
     from kettle.serve.http import server
-    from kettle.serve.http.service import Limits
+    from kettle.serve.http.service import ServerLimits
 
     chosen = _chosen_token(token_file)
     token = chosen or secrets.token_hex(24)
@@ -72,16 +67,17 @@ def serve(
         address, port = listener.getsockname()[:2]
         _announce(address, port, None if chosen else token)
         server.serve(
-            listener, token, judges, Limits(queue, max_timeout_s, max_memory_gb or half_gb)
+            listener, token, judges, ServerLimits(queue, max_timeout_s, max_memory_gb or half_gb)
         )
 
 
 def _chosen_token(file: Path | None) -> str | None:
-    from kettle.remote.wire import TOKEN_VARIABLE, read_token
+    from kettle.executor.protocol import read_token
+    from kettle.settings import TOKEN_VARIABLE, server_token
 
     if file:
         return read_token(read_source(file, "token file"), str(file))
-    given = os.environ.get(TOKEN_VARIABLE)
+    given = server_token()
     return read_token(given, TOKEN_VARIABLE) if given else None
 
 

@@ -1,17 +1,16 @@
 """Judging all candidates of a KernelBench run, and setting the verdicts beside the plain rule's."""
 
 import contextlib
-import functools
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal
 
-from kettle.api.benches import Bench, Benches
 from kettle.compat.audit_folder import AuditFolder
 from kettle.compat.disagreements import Disagreement, Row, disagreement, row_of
 from kettle.compat.run_folder import Sample, find_level, find_samples, read_published
+from kettle.executor.base import Executor
 from kettle.judge.candidate import Candidate
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource
@@ -21,11 +20,12 @@ from kettle.record.text import read_source
 from kettle.record.verdict import Status, TargetName, Verdict
 from kettle.score.cohort import PS
 from kettle.score.statistics import fast_p
+from kettle.tools.workbench import Workbench
 
-Progress = Callable[[Sample, Verdict], None]
+OnVerdict = Callable[[Sample, Verdict], None]
 
 
-class Audit(Record):
+class AuditReport(Record):
     format: Literal[1] = 1
     level: int
     candidates: int
@@ -50,14 +50,14 @@ def audit_run(
     level: int | None,
     out: Path | None,
     options: JudgeOptions,
-    benches: Benches,
-    progress: Progress,
-) -> Audit:
+    executor: Executor,
+    progress: OnVerdict,
+) -> AuditReport:
     """Whatever is wrong with the folders is refused before the first candidate is judged."""
     samples, published = find_samples(run, level), read_published(run)
     level, problems = samples[0].level, find_level(checkout, samples)
     folder = AuditFolder(out or run / f"kettle_level_{level}", run)
-    verdicts = _Judging(folder, options, benches, progress).all(samples, problems)
+    verdicts = _Auditor(folder, options, executor, progress).all(samples, problems)
     scored = _scored(problems, verdicts)
     folder.write_results(verdicts)
     folder.write_baseline(level, scored)
@@ -65,7 +65,7 @@ def audit_run(
         disagreement(sample, verdict, published.get((sample.problem, sample.number)))
         for sample, verdict in verdicts.items()
     )
-    return Audit(
+    return AuditReport(
         level=level,
         candidates=len(samples),
         statuses=dict(Counter(verdict.status for verdict in verdicts.values()).most_common()),
@@ -78,27 +78,24 @@ def audit_run(
     )
 
 
-class _Judging:
+class _Auditor:
     def __init__(
-        self, folder: AuditFolder, options: JudgeOptions, benches: Benches, progress: Progress
+        self, folder: AuditFolder, options: JudgeOptions, executor: Executor, progress: OnVerdict
     ) -> None:
         self._folder = folder
         self._options = options
-        self._benches = benches
+        self._executor = executor
         self._progress = progress
         self._target: TargetName | None = None
 
     def all(
         self, samples: list[Sample], problems: Mapping[int, ProblemSource]
     ) -> dict[Sample, Verdict]:
-        jobs = []
-        for sample in samples:
-            problem = problems[sample.problem]
-            bench = self._benches.open(problem, self._options)
-            jobs.append((bench, functools.partial(self._one, bench, problem, sample)))
-        return dict(zip(samples, self._benches.run_all(jobs), strict=True))
+        verdicts = self._executor.map(lambda each: self._one(problems[each.problem], each), samples)
+        return dict(zip(samples, verdicts, strict=True))
 
-    def _one(self, bench: Bench, problem: ProblemSource, sample: Sample) -> Verdict:
+    def _one(self, problem: ProblemSource, sample: Sample) -> Verdict:
+        bench = Workbench(problem, self._options, self._executor)
         try:
             text = read_source(sample.path, "candidate")
         except StatusError as refusal:
@@ -114,7 +111,7 @@ class _Judging:
             self._progress(sample, verdict)
         return verdict
 
-    def _is_outdated(self, verdict: Verdict, bench: Bench) -> bool:
+    def _is_outdated(self, verdict: Verdict, bench: Workbench) -> bool:
         """An audit that began without a GPU must not mix those verdicts with a GPU's."""
         if (self._options.target, verdict.target) != ("auto", "cpu"):
             return False

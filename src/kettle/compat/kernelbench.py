@@ -1,21 +1,22 @@
 """A drop-in for `kernelbench.eval.eval_kernel_against_ref`."""
 
-import functools
 import os
 import re
 import warnings
 
 from kettle.api.inputs import Source
-from kettle.api.pool import Pool
+from kettle.api.pool import shared_pool
 from kettle.compat.results import KernelExecResult, as_result
 from kettle.judge.options import TargetChoice
 from kettle.record.verdict import Precision
+from kettle.settings import chosen_gpus
 from kettle.tools.replies import describe_verdict
 
 __all__ = ["KernelExecResult", "eval_kernel_against_ref"]
 
 _PRECISIONS: dict[str, Precision] = {
     **dict.fromkeys(("fp32", "torch.float32"), "fp32"),
+    "tf32": "tf32",
     **dict.fromkeys(("fp16", "torch.float16"), "fp16"),
     **dict.fromkeys(("bf16", "torch.bfloat16"), "bf16"),
 }
@@ -47,7 +48,7 @@ def eval_kernel_against_ref(
     if str(precision) not in _PRECISIONS:
         raise ValueError(f"precision must be torch.float32, float16 or bfloat16, not {precision}.")
     target, gpu = _place(device)
-    verdict = _pool(gpu).check(
+    verdict = shared_pool(1, gpu).check(
         Source(original_model_src),
         Source(custom_model_src),
         target=target,
@@ -76,12 +77,7 @@ def _place(device: object) -> tuple[TargetChoice, str | None]:
     number = int(found[1] or 0)
     if number == 0:
         return "cuda", None
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+    if (visible := chosen_gpus()) is None:
         return "cuda", str(number)
     # With no such entry the judge is shown no GPU, and says so.
-    return "cuda", dict(enumerate(visible.split(","))).get(number, "-1").strip()
-
-
-@functools.cache
-def _pool(gpu: str | None) -> Pool:
-    return Pool(1, gpus=[gpu] if gpu else None)
+    return "cuda", dict(enumerate(visible)).get(number, "-1")

@@ -3,12 +3,10 @@
 import contextlib
 import functools
 import math
-import os
 import secrets
 import signal
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import TypeVar
 
 from kettle.build.builder import DEFAULT_ARCH
@@ -28,15 +26,11 @@ from kettle.record.errors import StatusError
 from kettle.record.lint import LintReport
 from kettle.record.profile import Peaks
 from kettle.record.verdict import Status, TargetName, Verdict
+from kettle.settings import cache_folder
+from kettle.targets.devices import has_gpu_driver
 
 R = TypeVar("R", bound=Record)
 _MAY_BE_CROWDING = (Status.OUT_OF_MEMORY, Status.NOT_JUDGED)
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("KETTLE_CACHE"):
-        return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kettle")
 
 
 def secret_seed() -> int:
@@ -150,8 +144,7 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
         return "cpu", DEFAULT_ARCH
 
     def _may_use_gpu(self) -> bool:
-        drivers = ("/dev/nvidiactl", "/dev/dxg")
-        return self._options.target != "cpu" and any(map(os.path.exists, drivers))
+        return self._options.target != "cpu" and has_gpu_driver()
 
     @property
     def _spawner(self) -> Spawner:

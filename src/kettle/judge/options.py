@@ -3,7 +3,7 @@
 from typing import Literal
 
 import psutil
-from pydantic import PositiveFloat
+from pydantic import ConfigDict, PositiveFloat
 
 from kettle.record.base import Record
 from kettle.record.verdict import Precision
@@ -15,6 +15,9 @@ _MOST_MEMORY_GB = 1 << 24
 
 
 class JudgeOptions(Record):
+    # An option that this version does not know is refused, since it might change the verdict.
+    model_config = ConfigDict(extra="forbid")
+
     target: TargetChoice = "auto"
     precision: Precision = "fp32"
     allow_pytorch: bool = False

@@ -2,13 +2,10 @@
 
 import contextlib
 import functools
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
-
-import pynvml
 
 from kettle.judge.client import Judge
 from kettle.judge.options import JudgeOptions
@@ -16,20 +13,6 @@ from kettle.problems.source import ProblemSource
 from kettle.sandbox.stopping import Interrupted, check_for_stop, stoppable
 
 _WATCH_S = 0.1
-
-
-def visible_gpus() -> list[str]:
-    """As entries for CUDA_VISIBLE_DEVICES."""
-    try:
-        pynvml.nvmlInit()
-        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        present = [str(pynvml.nvmlDeviceGetUUID(handle)) for handle in handles]
-    except pynvml.NVMLError:
-        return []
-    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if chosen is None:
-        return present
-    return [entry for entry in map(str.strip, chosen.split(",")) if entry and entry[0] != "-"]
 
 
 @dataclass(eq=False)

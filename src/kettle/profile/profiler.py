@@ -5,7 +5,7 @@ from pathlib import Path
 from kettle.build.builder import Builder, BuildResult
 from kettle.judge import device_lock
 from kettle.judge.candidate import Candidate
-from kettle.judge.client import Judge, cache_folder
+from kettle.judge.client import Judge
 from kettle.judge.options import CheckRequest, JudgeOptions
 from kettle.judge.standalone_job import BuiltExtension, StandaloneJob
 from kettle.problems.sizes import Pick
@@ -21,6 +21,7 @@ from kettle.profile.stored_peaks import measured_peaks, stored_peaks
 from kettle.record.errors import StatusError
 from kettle.record.profile import NOT_ASKED, KernelCounters, Previous, Roofline, Work
 from kettle.record.verdict import Profile, Status, Times, Verdict
+from kettle.settings import cache_folder
 
 _SANITIZER_S = 30
 _RAN = (Status.CORRECT, Status.INCORRECT, Status.RUNTIME_ERROR, Status.INVALID)

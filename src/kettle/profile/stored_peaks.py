@@ -4,10 +4,11 @@ import contextlib
 import hashlib
 from pathlib import Path
 
-from kettle.judge.client import Judge, cache_folder
+from kettle.judge.client import Judge
 from kettle.record.device import Device
 from kettle.record.profile import Peaks
 from kettle.record.replacing import replace_file
+from kettle.settings import cache_folder
 
 
 def stored_peaks(device: Device) -> Peaks | None:

@@ -4,8 +4,10 @@ import contextlib
 import threading
 from collections.abc import Iterator
 from contextvars import ContextVar
+from typing import Any
 
 _STOPS: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=())
+_WATCH_S = 0.1
 
 
 class Interrupted(Exception):
@@ -25,3 +27,16 @@ def stoppable(stop: threading.Event) -> Iterator[None]:
 def check_for_stop() -> None:
     if any(stop.is_set() for stop in _STOPS.get()):
         raise Interrupted("The call was cancelled.")
+
+
+def result_of(future: Any) -> Any:
+    """Waits for a future, Dask's too. If the wait is stopped, the future is cancelled."""
+    done = threading.Event()
+    future.add_done_callback(lambda _: done.set())
+    try:
+        while not (done.wait(_WATCH_S) or future.done()):
+            check_for_stop()
+    except BaseException:
+        future.cancel()
+        raise
+    return future.result()

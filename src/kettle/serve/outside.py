@@ -14,9 +14,8 @@ from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource
 from kettle.record.bench import Task
 from kettle.record.episode import Episode
-from kettle.record.errors import StatusError
+from kettle.record.errors import StatusError, describe_errors
 from kettle.record.events import Agent, Header, Prompt
-from kettle.remote.wire import describe_errors
 
 
 class AwaitingReply(BaseException):

@@ -12,28 +12,33 @@ _SHAPING = (
     *("model", "reasoning_effort", "max_output_tokens", "replay#", "text#"),
 )
 _MAX_NAMED = 5
+# A sweep that was stored without these ran without them.
+_LATER_OPTIONS = dict.fromkeys(
+    ("judge.allow_output_reuse", "judge.allow_model_class", "judge.sanitize"), False
+)
 
 Settings = Mapping[str, Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
 class Change:
-    scope: str
+    section: str
     text: str
     shaping: bool
-    """Whether an episode would have gone otherwise. The rest is the sweep's size and pace."""
+    """Whether an episode would have gone otherwise. The rest is the sweep's size and rate."""
 
 
 def changes(old: Settings, new: Settings) -> Iterator[Change]:
     """A key that ends in # holds a digest. One that an earlier release did not store is skipped."""
-    for scope, settings in new.items():
-        if scope not in old:
-            yield Change(scope, f"{scope} is new", shaping=False)
-        for key, before in old.get(scope, {}).items():
+    for section, settings in new.items():
+        if section not in old:
+            yield Change(section, f"{section} is new", shaping=False)
+            continue
+        for key, before in {**_LATER_OPTIONS, **old[section]}.items():
             if (after := settings.get(key, before)) != before:
-                name = key.removesuffix("#") + ("" if scope == SWEEP else f" of {scope}")
+                name = key.removesuffix("#") + ("" if section == SWEEP else f" of {section}")
                 how = "changed" if key[-1] == "#" else f"was {_show(before)} and is {_show(after)}"
-                yield Change(scope, f"{name} {how}", key.startswith(_SHAPING))
+                yield Change(section, f"{name} {how}", key.startswith(_SHAPING))
 
 
 def in_words(found: list[Change]) -> str:

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from kettle.agent.providers.choice import ModelOptions, split_model
+from kettle.executor.http import read_url
 from kettle.judge.options import BaselineName, TargetChoice
 from kettle.record.bench import Backend
 from kettle.record.errors import StatusError
@@ -66,8 +67,8 @@ class ModelTable(Table):
         prefix, slash, name = model.strip().partition("/")
         try:
             return "/".join(split_model(prefix.lower() + slash + name))
-        except StatusError as refusal:
-            raise ValueError(str(refusal)) from None
+        except StatusError as error:
+            raise ValueError(str(error)) from None
 
     @field_validator("label")
     @classmethod
@@ -126,6 +127,9 @@ class LimitsTable(Table):
 class JudgeTable(Table):
     target: AnyCase[TargetChoice] = "auto"
     allow_pytorch: bool = False
+    allow_output_reuse: bool = False
+    allow_model_class: bool = False
+    sanitize: bool = False
     timeout_s: PositiveFloat = 120
     memory_gb: PositiveFloat | None = None
     backward: bool = False
@@ -136,8 +140,28 @@ class JudgeTable(Table):
 class MachinesTable(Table):
     judges: _Count | None = None
     scheduler: Text | None = None
+    remote: Some[Text] = Field(default_factory=list)
     calls_per_gpu: _Count = 8
     disk_wait_s: NonNegativeFloat = 600
+
+    @field_validator("remote")
+    @classmethod
+    def _are_urls(cls, urls: list[str]) -> list[str]:
+        """The settings are stored, so a URL with a credential must not get that far."""
+        try:
+            return [read_url(url) for url in urls]
+        except StatusError as error:
+            raise ValueError(str(error)) from None
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if self.remote and self.scheduler:
+            raise ValueError("give remote or scheduler, not both")
+        return self
+
+    @property
+    def are_local(self) -> bool:
+        return not (self.remote or self.scheduler)
 
 
 class Config(Table):

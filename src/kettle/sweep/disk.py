@@ -13,7 +13,7 @@ from typing import TypeVar
 from kettle.record.errors import StatusError
 from kettle.record.folder import RunFolder
 from kettle.record.verdict import Status
-from kettle.sweep.brake import Brake
+from kettle.sweep.circuit_breaker import CircuitBreaker
 
 RESERVE_BYTES = 16 << 20
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -66,11 +66,11 @@ class Disk(contextlib.AbstractContextManager["Disk"]):
     """It keeps some space back, for the replies in hand when a full disk stops the sweep."""
 
     def __init__(
-        self, folder: RunFolder, wait_s: float, brake: Brake, say: Callable[[str], None]
+        self, folder: RunFolder, wait_s: float, breaker: CircuitBreaker, say: Callable[[str], None]
     ) -> None:
         self._folder = folder
         self._wait_s = wait_s
-        self._brake = brake
+        self._breaker = breaker
         self._say = say
         self._said_s = float("-inf")
         self._reserve = scratch(folder) / "reserve"
@@ -90,11 +90,11 @@ class Disk(contextlib.AbstractContextManager["Disk"]):
             except OSError as error:
                 if error.errno not in _FULL:
                     raise
-                if time.monotonic() >= until_s or self._brake.pulled.is_set():
-                    self._brake.pull(str(unwritable(self._folder, error)))
+                if time.monotonic() >= until_s or self._breaker.tripped.is_set():
+                    self._breaker.trip(str(unwritable(self._folder, error)))
                     break
             self._remind()
-            self._brake.pulled.wait(_RETRY_S)
+            self._breaker.tripped.wait(_RETRY_S)
         self._release()
         return action()
 

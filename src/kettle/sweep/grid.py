@@ -15,7 +15,6 @@ from kettle.agent.providers.replay import ReplayProvider
 from kettle.judge.client import secret_seed
 from kettle.judge.languages import LANGUAGES
 from kettle.judge.options import JudgeOptions
-from kettle.judge.pool import visible_gpus
 from kettle.problems.sizes import derive_seed
 from kettle.problems.source import ProblemSource, find_problems, require_distinct
 from kettle.record.errors import StatusError
@@ -24,18 +23,19 @@ from kettle.record.folder import slug
 from kettle.record.plan import Planned
 from kettle.record.verdict import Status, TargetName
 from kettle.sweep.config import Config, ModelTable, ProblemTable
+from kettle.targets.devices import visible_gpus
 
 MAX_EPISODES = 200_000
 SWEEP = "sweep"
 
 
-def problem_scope(name: str, level: int | None, variant: str | None) -> str:
+def problem_section(name: str, level: int | None, variant: str | None) -> str:
     return f"problem {name}" + f":{variant}" * bool(variant) + f" (level {level})" * bool(level)
 
 
-def scopes(planned: Planned) -> tuple[str, str, str]:
+def sections(planned: Planned) -> tuple[str, str, str]:
     """The names of the settings that shape an episode: the sweep's, a model's and a problem's."""
-    problem = problem_scope(planned.problem, planned.level, planned.variant)
+    problem = problem_section(planned.problem, planned.level, planned.variant)
     return SWEEP, f"model {planned.label}", problem
 
 
@@ -47,7 +47,7 @@ class Grid:
     seed: int
     target: TargetName
     problems: dict[str, ProblemSource]
-    """By scope."""
+    """By section."""
 
     def episodes(self) -> list[Planned]:
         """Problem by problem, so that a referee stays warm for the episodes that follow."""
@@ -84,7 +84,7 @@ class Grid:
         return found
 
     def problem(self, planned: Planned) -> ProblemSource:
-        return self.problems[scopes(planned)[2]]
+        return self.problems[sections(planned)[2]]
 
     def plan(self, planned: Planned, model: ModelTable) -> Plan:
         seed = derive_seed(self.seed, planned.problem, planned.level, planned.variant)
@@ -115,7 +115,7 @@ class Grid:
         sweep |= {f"machines.{key}": value for key, value in config.machines}
         sweep |= {"seed#": _digest(self.seed)}
         models = {f"model {model.name}": self._model_settings(model) for model in config.models}
-        texts = {scope: {"text#": _digest(each.text)} for scope, each in self.problems.items()}
+        texts = {section: {"text#": _digest(each.text)} for section, each in self.problems.items()}
         return {SWEEP: sweep, **models, **texts}
 
     def _judge(self) -> dict[str, Any]:
@@ -142,7 +142,7 @@ def lay_out(config: Config, base: Path, stored_seed: int | None) -> Grid:
     if absent := [name for name in config.variants if name.lower() not in present]:
         message = f"None of the selected problems has the variant {absent[0]}."
         raise StatusError(Status.BAD_PROBLEM, message)
-    problems = {problem_scope(each.name, each.level, each.variant): each for each in sources}
+    problems = {problem_section(each.name, each.level, each.variant): each for each in sources}
     seed = next(each for each in (config.seed, stored_seed, secret_seed()) if each is not None)
     return Grid(config, base, seed, _target(config), problems)
 
@@ -162,7 +162,7 @@ def _target(config: Config) -> TargetName:
         raise StatusError(Status.BAD_PROBLEM, f"{message}; change backends or judge.target.")
     if asked:
         return asked.pop()
-    return "cuda" if config.machines.scheduler or visible_gpus() else "cpu"
+    return "cpu" if config.machines.are_local and not visible_gpus() else "cuda"
 
 
 def _digest(value: object) -> str:

@@ -15,8 +15,8 @@ from rich.text import Text
 
 from kettle.record.events import Ending
 from kettle.record.verdict import Status
-from kettle.sweep.outlook import Outlook
-from kettle.sweep.pace import Budget
+from kettle.sweep.limits import Budget
+from kettle.sweep.resume import ResumePlan
 
 _LIVE_EVERY_S = 0.5
 _LINE_EVERY_S = 10.0
@@ -49,28 +49,30 @@ class Tally:
         return (Status.BAD_PROBLEM if only_problems else Status.NOT_JUDGED).exit_code
 
 
-def tally(outlook: Outlook, budget: Budget, running: int = 0, left_s: float | None = None) -> Tally:
-    found = [each for p in outlook.episodes if (each := outlook.standings.get(p.episode))]
-    scored = [standing for standing in found if standing.scored]
+def tally(
+    resume: ResumePlan, budget: Budget, running: int = 0, left_s: float | None = None
+) -> Tally:
+    found = [each for p in resume.episodes if (each := resume.rows.get(p.episode))]
+    scored = [row for row in found if row.scored]
     faults = Counter(each.ending for each in found if each.ending and each.failed)
-    correct = sum(standing.correct for standing in scored)
-    return Tally(len(outlook.episodes), len(scored), correct, faults, budget, running, left_s)
+    correct = sum(row.correct for row in scored)
+    return Tally(len(resume.episodes), len(scored), correct, faults, budget, running, left_s)
 
 
-def describe_plan(outlook: Outlook) -> list[str]:
-    grid, episodes = outlook.grid, outlook.episodes
+def describe_plan(resume: ResumePlan) -> list[str]:
+    grid, episodes = resume.grid, resume.episodes
 
     def values(axis: str) -> str:
         return ", ".join(dict.fromkeys(getattr(planned, axis) for planned in episodes))
 
     lines = [f"Problems: {len(grid.problems):,}"]
-    lines += [f"  {scope.removeprefix('problem ')}" for scope in grid.problems]
+    lines += [f"  {section.removeprefix('problem ')}" for section in grid.problems]
     lines.append(f"Models: {len(grid.config.models):,}")
     for model in grid.config.models:
-        pace = [f"{len(outlook.left(model.name)):,} to run", f"{model.concurrency} at once"]
+        facts = [f"{len(resume.left(model.name)):,} to run", f"{model.concurrency} at once"]
         rates = {"requests": model.requests_per_minute, "tokens": model.tokens_per_minute}
-        pace += [f"{rate:,.10g} {name} a minute" for name, rate in rates.items() if rate]
-        lines.append(f"  {model.name}: {', '.join(pace)}")
+        facts += [f"{rate:,.10g} {name} a minute" for name, rate in rates.items() if rate]
+        lines.append(f"  {model.name}: {', '.join(facts)}")
     return [
         *lines,
         f"Tools: {values('tool_set')}",

@@ -1,181 +1,132 @@
-"""The tools at work on one problem."""
+"""The tools on one problem, with all the state that an episode has between its calls."""
 
 import contextlib
-import threading
-from collections.abc import Iterator, Mapping
+import secrets
+import time
+from collections.abc import Mapping
+from typing import Any
 
-from kettle.judge.candidate import NO_MODEL, Candidate
-from kettle.judge.client import Judge, secret_seed
-from kettle.judge.options import CheckRequest, JudgeOptions
-from kettle.judge.pool import JudgePool
-from kettle.problems.sizes import derive_seed
+from kettle.executor.base import Executor
+from kettle.executor.local import LocalExecutor
+from kettle.executor.request import MAX_NAME_CHARS
+from kettle.judge.candidate import Candidate
+from kettle.judge.client import secret_seed
+from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource
-from kettle.profile.bounds import Unavailable
-from kettle.profile.profiler import Profiler, as_previous
-from kettle.profile.stored_peaks import measured_peaks
 from kettle.record.bench import Task, ToolResult
 from kettle.record.errors import StatusError, verdict_of
-from kettle.record.profile import Previous, function_name
-from kettle.record.verdict import Status, Verdict
-from kettle.sandbox.stopping import stoppable
-from kettle.tools.inspection_replies import describe_checks, describe_machine_code, describe_peaks
+from kettle.record.lint import LintReport
+from kettle.record.profile import Previous
+from kettle.record.text import MAX_SOURCE_BYTES, normalise
+from kettle.record.verdict import Verdict
+from kettle.tools import requests
+from kettle.tools.handlers import result_with
 from kettle.tools.registry import TOOLS
-from kettle.tools.replies import describe_device, describe_verdict, diagnostic_lines
-from kettle.tools.static_check import advise
 
 
 class Workbench(contextlib.AbstractContextManager["Workbench"]):
-    """Every practice run has the same inputs. The submission has ones that were never shown."""
+    """Every practice run has the same inputs. The submission has ones that were never shown.
+
+    It holds no judge between calls. To cancel a call, make it in a `stoppable` block.
+    """
 
     def __init__(
-        self, problem: ProblemSource, options: JudgeOptions, pool: JudgePool | None = None
+        self, problem: ProblemSource, options: JudgeOptions, executor: Executor | None = None
     ) -> None:
-        """With a pool, a judge is borrowed for each call."""
-        self.previous: Previous | None = None
-        """The last profile, which the next one is compared with."""
-        self._problem = problem
+        """With no executor it has a judge of its own, until it is left."""
+        if executor and executor.closed.is_set():
+            raise RuntimeError("The pool is closed.")
+        self.waited_s = 0.0
+        """How long its tool calls have spent on their way to a judge, or in a queue for one."""
+        self._executor = executor or LocalExecutor(1)
+        self._owns_executor = executor is None
+        self._previous: Previous | None = None
         self._options = options
-        self._pool = pool or JudgePool(1)
-        self._owns_pool = pool is None
-        self._stops: list[threading.Event] = []
-        seed = self._lone_seed()
-        self._practice_seed = derive_seed(seed, "practice")
-        self._final_seed = derive_seed(seed, "submission")
+        seed = secret_seed() if options.seed is None else options.seed
+        self._episode_options = options.model_copy(update={"seed": seed})
+        self._fields: dict[str, Any] = {
+            "problem": problem.text,
+            "name": normalise(problem.name)[:MAX_NAME_CHARS],
+            "level": problem.level,
+            "variant": problem.variant,
+            "problem_file": problem.path,
+            "episode": secrets.token_hex(8),
+        }
 
     def __exit__(self, *_details: object) -> None:
-        if self._owns_pool:
-            self._pool.close()
-
-    def interrupt(self) -> None:
-        """From any thread: the calls in flight raise Interrupted. Later ones are not affected."""
-        for stop in list(self._stops):
-            stop.set()
+        if self._owns_executor:
+            self._executor.close()
 
     def task(self) -> Task:
-        with self._judge() as judge:
-            task = judge.task()
-            if task.target == "cuda":
-                judge.prepare(self._practice_seed)
-            return task
+        """Raises StatusError for a bad problem, or a judge that cannot work."""
+        request = requests.TaskRequest(**self._fields, options=self._episode_options)
+        return self._executor.execute(request)
+
+    def lint(self) -> LintReport:
+        request = requests.LintRequest(**self._fields, options=self._options)
+        try:
+            return self._executor.execute(request)
+        except StatusError as error:
+            return LintReport(problem=request.name, findings=[], not_linted=str(error))
+
+    def call(self, name: str, arguments: Mapping[str, object]) -> ToolResult:
+        request = requests.CallRequest(
+            **self._fields,
+            options=self._episode_options,
+            tool=_fit(name, MAX_NAME_CHARS),
+            arguments=_sendable(name, arguments),
+            previous=self._previous,
+        )
+        started_s = time.monotonic()
+        try:
+            reply = self._executor.execute(request)
+        except StatusError as error:
+            given = request.arguments.get("kernel_code")
+            code = given if isinstance(given, str) else None
+            result = result_with(request.tool, code, verdict_of(error))
+            reply = requests.CallReply(result=result, previous=self._previous, seconds=0)
+        self._previous = reply.previous
+        if reply.seconds is not None:
+            self.waited_s += time.monotonic() - started_s - reply.seconds
+        return reply.result
 
     def check(self, candidate: Candidate, timing: bool = True) -> Verdict:
         """As `kettle check`: on the options' own seed, or else a new one."""
-        with self._judge() as judge:
-            return self._final(judge, candidate, self._lone_seed(), timing)
+        return self._verdict(requests.VerdictRequest(**self._with(candidate), timing=timing))
 
     def profile(self, candidate: Candidate, counters: bool, energy: bool) -> Verdict:
         """As `kettle profile`."""
-        with self._judge() as judge:
-            return self._profiler(judge, self._lone_seed()).profile(candidate, counters, energy)
+        fields = self._with(candidate)
+        return self._verdict(requests.ProfileRequest(**fields, counters=counters, energy=energy))
 
-    def call(self, name: str, arguments: Mapping[str, object]) -> ToolResult:
-        if name not in TOOLS:
-            return ToolResult.of(
-                name, False, f"There is no such tool. The tools are {', '.join(TOOLS)}."
-            )
-        code = arguments.get("kernel_code")
-        if TOOLS[name].takes_code and not (isinstance(code, str) and code.strip()):
-            return ToolResult.of(
-                name, False, "kernel_code must be a string with the whole Python file."
-            )
+    def _with(self, candidate: Candidate) -> dict[str, Any]:
+        return self._fields | {
+            "options": self._options,
+            "candidate": _fit(candidate.code, MAX_SOURCE_BYTES),
+            "note": candidate.note,
+            "candidate_file": candidate.path,
+        }
+
+    def _verdict(self, request: requests.CandidateRequest) -> Verdict:
         try:
-            options = {option.name: option.read(arguments) for option in TOOLS[name].options}
-        except ValueError as error:
-            return ToolResult.of(name, False, str(error))
-        try:
-            return self._run(name, Candidate.from_text(str(code)), options)
-        except Unavailable as reason:
-            return ToolResult.of(name, False, f"It cannot be done here: {reason}.")
-        except StatusError as refusal:
-            return ToolResult.of(name, False, describe_verdict(verdict_of(refusal)))
-
-    @contextlib.contextmanager
-    def _judge(self) -> Iterator[Judge]:
-        self._stops.append(stop := threading.Event())
-        try:
-            with stoppable(stop), self._pool.lend(self._problem, self._options) as judge:
-                yield judge
-        finally:
-            self._stops.remove(stop)
-
-    def _lone_seed(self) -> int:
-        return secret_seed() if self._options.seed is None else self._options.seed
-
-    def _profiler(self, judge: Judge, seed: int) -> Profiler:
-        return Profiler(judge, self._problem, self._options, seed, self.previous)
-
-    def _run(self, name: str, candidate: Candidate, options: dict[str, bool | str]) -> ToolResult:
-        if name == "static_check":
-            return _static_check(candidate)
-        with self._judge() as judge:
-            profiler = self._profiler(judge, self._practice_seed)
-            match name:
-                case "get_gpu_specs":
-                    return ToolResult.of(name, True, describe_device(judge.device))
-                case "measure_roofline":
-                    return ToolResult.of(
-                        name, True, describe_peaks(measured_peaks(judge), judge.device)
-                    )
-                case "disassemble_kernel":
-                    listing, wanted = str(options["listing"]), str(options["kernel"])
-                    return _disassemble(profiler, candidate, listing, wanted)
-                case "sanitize_kernel":
-                    return _sanitize(profiler, candidate)
-                case "compile_kernel":
-                    verdict = judge.build(candidate)
-                case "submit_kernel":
-                    verdict = self._final(judge, candidate, self._final_seed, timing=True)
-                case "profile_kernel":
-                    judge.prepare(self._practice_seed)
-                    counters, energy = bool(options["counters"]), bool(options["energy"])
-                    verdict = profiler.profile(candidate, counters, energy)
-                    self.previous = as_previous(verdict) or self.previous
-                case _:
-                    judge.prepare(self._practice_seed)
-                    verdict = judge.check(candidate, CheckRequest(seed=self._practice_seed))
-        return _judged(name, candidate, verdict)
-
-    def _final(self, judge: Judge, candidate: Candidate, seed: int, timing: bool) -> Verdict:
-        if timing and (measure := self._options.measure):
-            profiler = Profiler(judge, self._problem, self._options, seed)
-            return profiler.profile(candidate, False, "energy" in measure, final=True)
-        return judge.check(candidate, CheckRequest(seed=seed, timing=timing, final=True))
+            return self._executor.execute(request)
+        except StatusError as error:
+            return verdict_of(error)
 
 
-def _disassemble(profiler: Profiler, candidate: Candidate, listing: str, wanted: str) -> ToolResult:
-    name = "disassemble_kernel"
-    verdict, kernels = profiler.disassemble(candidate, ptx=listing == "ptx")
-    if not kernels:
-        return _judged(name, candidate, verdict)
-    if chosen := [kernel for kernel in kernels if wanted in kernel.name]:
-        return ToolResult.of(name, True, describe_machine_code(chosen, listing), candidate.code)
-    names = ", ".join(sorted({function_name(kernel.name) for kernel in kernels}))
-    return ToolResult.of(
-        name, False, f"No kernel has that name. There are: {names}.", candidate.code
-    )
+def _fit(text: str, limit_chars: int) -> str:
+    """Text over its limit stays over it, so it fails as the candidate's fault and not ours."""
+    return normalise(text)[: limit_chars + 1]
 
 
-def _sanitize(profiler: Profiler, candidate: Candidate) -> ToolResult:
-    name = "sanitize_kernel"
-    verdict, checks = profiler.sanitize(candidate)
-    if not checks:
-        return _judged(name, candidate, verdict)
-    trials = f"The trials say {verdict.status}: {verdict.message}"
-    passed = all(check.is_clean for check in checks)
-    text = f"{describe_checks(checks, candidate)}\n{trials}"
-    return ToolResult.of(name, passed, text, candidate.code)
-
-
-def _judged(name: str, candidate: Candidate, verdict: Verdict) -> ToolResult:
-    result = ToolResult.of(name, verdict.status.passed, describe_verdict(verdict), candidate.code)
-    return result.model_copy(update={"verdict": verdict, "submitted": name == "submit_kernel"})
-
-
-def _static_check(candidate: Candidate) -> ToolResult:
-    lines = [line for each in advise(candidate) for line in diagnostic_lines(each)]
-    has_model = candidate.defines_model()
-    if not has_model:
-        lines.insert(0, f"{Status.NO_MODEL}: {NO_MODEL}")
-    lines = lines or ["Nothing stands out. Only run_correctness shows that the kernel is right."]
-    lines += [f"Note: {candidate.note}"] if candidate.note else []
-    return ToolResult.of("static_check", has_model, "\n".join(lines), candidate.code)
+def _sendable(tool: str, arguments: Mapping[str, object]) -> dict[str, Any]:
+    """Nothing that a model sends may break the request. A value of a wrong type stays one."""
+    options = TOOLS[tool].options if tool in TOOLS else ()
+    limits = {"kernel_code": MAX_SOURCE_BYTES, **{each.name: MAX_NAME_CHARS for each in options}}
+    sent: dict[str, Any] = {}
+    for name, limit_chars in limits.items():
+        if isinstance(value := arguments.get(name), str):
+            sent[name] = _fit(value, limit_chars)
+        elif value is not None:
+            sent[name] = value if isinstance(value, bool) else 0
+    return sent

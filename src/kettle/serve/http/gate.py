@@ -7,9 +7,10 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from kettle.executor.protocol import MAX_BODY_BYTES, ErrorBody
 from kettle.record.base import Record
 from kettle.record.units import format_bytes
-from kettle.remote.wire import MAX_BODY_BYTES, TOKEN_VARIABLE, Fault
+from kettle.settings import TOKEN_VARIABLE
 
 TOO_LARGE = f"The request is over the limit of {format_bytes(MAX_BODY_BYTES)}."
 # Without this, a body that was refused would still be read to its end.
@@ -26,15 +27,15 @@ class Gate:
         self._digest = _digest(token)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        answer = self._refusal(Headers(scope=scope)) or self._app
+        answer = self._rejection(Headers(scope=scope)) or self._app
         await answer(scope, receive, send)
 
-    def _refusal(self, headers: Headers) -> Response | None:
+    def _rejection(self, headers: Headers) -> Response | None:
         too_large = int(headers.get("content-length", 0)) > MAX_BODY_BYTES
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and hmac.compare_digest(_digest(token.strip()), self._digest):
-            return respond(Fault(message=TOO_LARGE), 413, HANG_UP) if too_large else None
-        fault = Fault(
+            return respond(ErrorBody(message=TOO_LARGE), 413, HANG_UP) if too_large else None
+        fault = ErrorBody(
             message=f"The token is missing or wrong: set {TOKEN_VARIABLE} to the server's."
         )
         # A client that is cut off while it sends may never see why, so a modest body may pass by.

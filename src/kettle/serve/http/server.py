@@ -5,12 +5,13 @@ import socket
 import uvicorn
 
 from kettle import __version__
-from kettle.api.benches import Benches
+from kettle.executor.base import Executor
+from kettle.executor.local import LocalExecutor
+from kettle.executor.protocol import VERSION_HEADER
 from kettle.record.errors import StatusError
 from kettle.record.verdict import Status
-from kettle.remote.wire import VERSION_HEADER
 from kettle.serve.http.app import make_app
-from kettle.serve.http.service import Limits, Service
+from kettle.serve.http.service import ServerLimits, Service
 
 _GRACE_S = 5
 
@@ -18,16 +19,16 @@ _GRACE_S = 5
 class _Server(uvicorn.Server):
     """uvicorn waits for the requests in flight, and a verdict can take minutes."""
 
-    def __init__(self, config: uvicorn.Config, service: Service, benches: Benches) -> None:
+    def __init__(self, config: uvicorn.Config, service: Service, executor: Executor) -> None:
         super().__init__(config)
         self._service = service
-        self._benches = benches
+        self._executor = executor
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._service.stopping.set()
         await super().shutdown(sockets)
         # After SIGTERM, uvicorn ends the process without unwinding.
-        self._benches.close()
+        self._executor.close()
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -40,10 +41,10 @@ def listen(host: str, port: int) -> socket.socket:
         raise StatusError(Status.BAD_PROBLEM, message) from None
 
 
-def serve(listener: socket.socket, token: str, size: int | None, limits: Limits) -> None:
+def serve(listener: socket.socket, token: str, size: int | None, limits: ServerLimits) -> None:
     """Until SIGINT or SIGTERM."""
-    with Benches(size) as benches:
-        service = Service(benches, limits)
+    with LocalExecutor(size) as executor:
+        service = Service(executor, limits)
         config = uvicorn.Config(
             make_app(service, token),
             ws="none",
@@ -55,4 +56,4 @@ def serve(listener: socket.socket, token: str, size: int | None, limits: Limits)
             headers=[(VERSION_HEADER, __version__)],
             timeout_graceful_shutdown=_GRACE_S,
         )
-        _Server(config, service, benches).run([listener])
+        _Server(config, service, executor).run([listener])

@@ -4,31 +4,29 @@ import asyncio
 import contextlib
 import functools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
-from fastapi import HTTPException, Request
+import fastapi
+from fastapi import HTTPException
 from pydantic import ValidationError
 from starlette.requests import ClientDisconnect
 
 from kettle import __version__
-from kettle.api.benches import Bench, Benches
+from kettle.executor import protocol
+from kettle.executor.base import Executor
+from kettle.executor.request import R, Request
 from kettle.judge.options import JudgeOptions
-from kettle.problems.source import ProblemSource
-from kettle.record.text import normalise
-from kettle.remote import wire
-from kettle.remote.wire import R
+from kettle.record.errors import describe_errors
+from kettle.record.text import MAX_SOURCE_BYTES
 from kettle.serve.http.gate import HANG_UP, TOO_LARGE
-
-Q = TypeVar("Q", bound=wire.TaskRequest)
 
 _UPLOAD_S = 60
 _STOPPED = "It was stopped before the work was done."
 
 
 @dataclass(frozen=True)
-class Limits:
+class ServerLimits:
     queue: int
     """How many requests may wait for a judge."""
     timeout_s: float
@@ -36,18 +34,18 @@ class Limits:
 
 
 class Service:
-    def __init__(self, benches: Benches, limits: Limits) -> None:
+    def __init__(self, executor: Executor, limits: ServerLimits) -> None:
         self.stopping = asyncio.Event()
-        self._benches = benches
+        self._executor = executor
         self._limits = limits
         self._admitted = 0
 
-    def health(self) -> wire.Health:
-        busy = min(self._admitted, self._benches.size)
-        return wire.Health(
+    def health(self) -> protocol.Health:
+        busy = min(self._admitted, self._executor.size)
+        return protocol.Health(
             kettle=__version__,
-            protocol=wire.PROTOCOL,
-            judges=self._benches.size,
+            protocol=protocol.PROTOCOL,
+            judges=self._executor.size,
             busy=busy,
             queue=self._limits.queue,
             waiting=self._admitted - busy,
@@ -55,23 +53,17 @@ class Service:
             max_memory_gb=self._limits.memory_gb,
         )
 
-    async def serve(self, request: Request, kind: type[Q], work: Callable[[Bench, Q], R]) -> R:
-        """Raises HTTPException, or the work's StatusError."""
+    async def serve(self, incoming: fastapi.Request, kind: type[Request[R]]) -> R:
+        """Raises HTTPException, or the request's StatusError."""
         with self._place():
-            asked = _parse(await _read_body(request), kind)
-            problem = ProblemSource(
-                name=asked.name,
-                text=normalise(asked.problem),
-                level=asked.level,
-                variant=asked.variant,
-            )
-            bench = self._benches.open(problem, self._allowed(asked.options))
-            return await self._while_wanted(request, bench, functools.partial(work, bench, asked))
+            request = _parse(await _read_body(incoming), kind)
+            request = request.model_copy(update={"options": self._allowed(request.options)})
+            return await self._while_wanted(incoming, request)
 
     @contextlib.contextmanager
     def _place(self) -> Iterator[None]:
         """Taken before the body is read, which bounds the memory that requests hold."""
-        if self._admitted >= self._benches.size + self._limits.queue:
+        if self._admitted >= self._executor.size + self._limits.queue:
             raise HTTPException(429, "Its queue is full.", {"Retry-After": "1"})
         self._admitted += 1
         try:
@@ -79,7 +71,7 @@ class Service:
         finally:
             self._admitted -= 1
 
-    def _allowed(self, asked: wire.Options) -> JudgeOptions:
+    def _allowed(self, asked: JudgeOptions) -> JudgeOptions:
         """A limit that was lowered in silence would fail a candidate for the server's reasons."""
         limits = self._limits
         memory_gb = asked.memory_gb or limits.memory_gb
@@ -91,12 +83,16 @@ class Service:
         if memory_gb > limits.memory_gb:
             message = f"{memory_gb:g} GB of memory is over its limit of {limits.memory_gb:g} GB."
             raise HTTPException(422, message)
-        return JudgeOptions.model_validate({**asked.model_dump(), "memory_gb": memory_gb})
+        return asked.model_copy(update={"memory_gb": memory_gb})
 
-    async def _while_wanted(self, request: Request, bench: Bench, work: Callable[[], R]) -> R:
-        working = asyncio.create_task(self._benches.run(bench, work))
+    async def _while_wanted(self, incoming: fastapi.Request, request: Request[R]) -> R:
+        work = functools.partial(self._executor.execute, request)
+        working = asyncio.create_task(self._executor.run(work))
         # Once the body has been read, the only message to come is the disconnect.
-        ends = [asyncio.ensure_future(request.receive()), asyncio.create_task(self.stopping.wait())]
+        ends = [
+            asyncio.ensure_future(incoming.receive()),
+            asyncio.create_task(self.stopping.wait()),
+        ]
         try:
             await asyncio.wait([working, *ends], return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -108,25 +104,28 @@ class Service:
         return working.result()
 
 
-async def _read_body(request: Request) -> bytearray:
+async def _read_body(incoming: fastapi.Request) -> bytearray:
     body = bytearray()
     try:
         async with asyncio.timeout(_UPLOAD_S):
-            async for chunk in request.stream():
+            async for chunk in incoming.stream():
                 body += chunk
-                if len(body) > wire.MAX_BODY_BYTES:
+                if len(body) > protocol.MAX_BODY_BYTES:
                     raise HTTPException(413, TOO_LARGE, HANG_UP)
     except (TimeoutError, ClientDisconnect):
         raise HTTPException(408, f"The request did not arrive in {_UPLOAD_S} s.", HANG_UP) from None
     return body
 
 
-def _parse(body: bytearray, kind: type[Q]) -> Q:
+def _parse(body: bytearray, kind: type[Request[R]]) -> Request[R]:
     try:
         # Windows saves JSON with a byte order mark, or as UTF-16.
-        return kind.model_validate_json(body.decode(json.detect_encoding(body)))
+        request = kind.model_validate_json(body.decode(json.detect_encoding(body)))
     except UnicodeDecodeError:
         raise HTTPException(422, "The request cannot be read: it is not UTF-8.") from None
     except ValidationError as error:
-        found = wire.describe_errors(error, "body")
+        found = describe_errors(error, "body")
         raise HTTPException(422, f"The request cannot be read. {found}") from None
+    if len(request.problem) > MAX_SOURCE_BYTES:
+        raise HTTPException(422, f"A problem may have {MAX_SOURCE_BYTES:,} characters.")
+    return request

@@ -11,12 +11,12 @@ from mcp.server.stdio import stdio_server
 
 from kettle import __version__
 from kettle.agent.json_values import whole_characters
-from kettle.api.benches import Benches
+from kettle.executor.base import Executor
 from kettle.judge.options import JudgeOptions
 from kettle.record.bench import ToolResult
 from kettle.record.events import Ending
 from kettle.record.folder import RunFolder
-from kettle.serve.mcp.desk import Desk
+from kettle.serve.mcp.session import McpSession
 from kettle.serve.mcp.tools import INSTRUCTIONS, LISTING
 
 Context = ServerRequestContext[Any]
@@ -25,10 +25,10 @@ _PROGRESS_EVERY_S = 1.0
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
-async def serve(benches: Benches, options: JudgeOptions, folder: RunFolder) -> None:
+async def serve(executor: Executor, options: JudgeOptions, folder: RunFolder) -> None:
     """Serves until stdin ends or a signal comes. Meanwhile the SDK sends stray prints to stderr."""
-    desk = Desk(benches, options, folder)
-    server = _server(desk)
+    session = McpSession(executor, options, folder)
+    server = _server(session)
     caught = None
     with anyio.open_signal_receiver(*_SIGNALS) as signals:
         async with stdio_server() as (incoming, outgoing):
@@ -44,15 +44,15 @@ async def serve(benches: Benches, options: JudgeOptions, folder: RunFolder) -> N
                     group.cancel_scope.cancel()
             finally:
                 # Episodes first: clients kill a server that takes a few seconds to leave.
-                desk.close(Ending.STOPPED, "The connection ended, with no submission.")
-                benches.close()
+                session.close(Ending.STOPPED, "The connection ended, with no submission.")
+                executor.close()
             if caught:
                 # The SDK's reader cannot be cancelled while stdin is open.
                 signal.signal(caught, signal.SIG_DFL)
                 signal.raise_signal(caught)
 
 
-def _server(desk: Desk) -> Server[Any]:
+def _server(session: McpSession) -> Server[Any]:
     async def list_tools(*_request: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=list(LISTING.values()))
 
@@ -64,7 +64,7 @@ def _server(desk: Desk) -> Server[Any]:
             raise MCPError(types.INVALID_PARAMS, message)
         async with anyio.create_task_group() as group:
             group.start_soon(_report_progress, context, params.name)
-            result = await desk.call(params.name, params.arguments or {}, _agent_name(context))
+            result = await session.call(params.name, params.arguments or {}, _agent_name(context))
             group.cancel_scope.cancel()
         text = types.TextContent(type="text", text=whole_characters(result.text))
         return types.CallToolResult(content=[text], is_error=_is_error(result))

@@ -40,7 +40,7 @@ PATTERN = Option(
 _PATH = Option("kernel_path", "In place of kernel_code: the absolute path of that file.", "")
 
 
-class Misuse(Exception):
+class ArgumentError(Exception):
     """A wrong argument, which is no fault of the problem or the kernel."""
 
 
@@ -85,7 +85,7 @@ def require_known(name: str, arguments: Mapping[str, object]) -> None:
     """A misspelt `problem` would otherwise have a kernel judged against the wrong one."""
     known = LISTING[name].input_schema["properties"]
     if unknown := sorted(arguments.keys() - known.keys()):
-        raise Misuse(f"There is no argument {unknown[0][:80]}. They are {', '.join(known)}.")
+        raise ArgumentError(f"There is no argument {unknown[0][:80]}. They are {', '.join(known)}.")
 
 
 def text_of(option: Option, arguments: Mapping[str, object]) -> str:
@@ -93,7 +93,7 @@ def text_of(option: Option, arguments: Mapping[str, object]) -> str:
     try:
         return "" if arguments.get(option.name) == "" else str(option.read(arguments))
     except ValueError as error:
-        raise Misuse(str(error)) from None
+        raise ArgumentError(str(error)) from None
 
 
 def bench_arguments(tool: Tool, arguments: Mapping[str, object]) -> dict[str, object]:
@@ -103,10 +103,10 @@ def bench_arguments(tool: Tool, arguments: Mapping[str, object]) -> dict[str, ob
         return kept
     path = text_of(_PATH, arguments)
     if bool(path) == (kept.get("kernel_code") is not None):
-        raise Misuse("Give either kernel_path or kernel_code.")
+        raise ArgumentError("Give either kernel_path or kernel_code.")
     if not path:
         return kept
     path = os.path.abspath(os.path.expanduser(path)) if "\0" not in path else repr(path)
     if not os.path.isfile(path):
-        raise Misuse(f"There is no file {path[:300]}: give kernel_path as an absolute path.")
+        raise ArgumentError(f"There is no file {path[:300]}: give kernel_path as an absolute path.")
     return {**kept, "kernel_code": read_bundled(Path(path))}

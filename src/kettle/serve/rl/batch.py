@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from kettle.api.inputs import Given, Options, Source, read_options
-from kettle.api.pool import Pool
+from kettle.api.pool import Pool, choose_pool
+from kettle.executor.choice import Remote
 from kettle.record.verdict import Status, Verdict
 from kettle.serve.rl.answers import Completion, candidate_in, opened_reasoning
-from kettle.serve.rl.pools import choose_pool
 from kettle.serve.rl.reward import DEFAULT_REWARD, Rule, read_rule, verdict_reward
 
 _LOG = logging.getLogger("kettle.rl")
@@ -24,7 +24,7 @@ class RewardFunction:
         *,
         unjudged: float | None = None,
         pool: Pool | None = None,
-        remote: str | None = None,
+        remote: Remote = None,
         **options: Unpack[Options],
     ) -> None:
         read_options(options)

@@ -2,17 +2,17 @@
 
 import os
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Unpack
 
 from kettle.api.inputs import Options, one_or_many, read_options
-from kettle.api.pool import Pool
-from kettle.problems.source import find_problems
+from kettle.api.pool import Pool, choose_pool
+from kettle.executor.choice import Remote
+from kettle.problems.source import ProblemSource, find_problems
 from kettle.record.bench import Backend, Task
 from kettle.record.errors import StatusError
 from kettle.serve.outside import outside_header, outside_name, outside_plan, prompt_of
 from kettle.serve.rl.chat import opening
-from kettle.serve.rl.pools import choose_pool
+from kettle.tools.workbench import Workbench
 
 Spec = str | os.PathLike[str]
 
@@ -24,7 +24,7 @@ def dataset_rows(
     variants: str | Sequence[str] = (),
     backend: Backend | None = None,
     pool: Pool | None = None,
-    remote: str | None = None,
+    remote: Remote = None,
     **options: Unpack[Options],
 ) -> list[dict[str, Any]]:
     """A row for each problem, for TRL or verl. Its prompt names the judge's own device."""
@@ -33,17 +33,16 @@ def dataset_rows(
     sources = find_problems(
         [os.fspath(spec) for spec in specs], one_or_many(levels), one_or_many(variants)
     )
-    benches = choose_pool(pool, remote).benches
-    opened = [benches.open(source, plan.judge) for source in sources]
+    executor = choose_pool(pool, remote).executor
     names = [outside_name(source) for source in sources]
 
-    def task_of(index: int) -> Task:
+    def task_of(source: ProblemSource) -> Task:
         try:
-            return opened[index].task()
-        except StatusError as refusal:
-            raise StatusError(refusal.status, f"{names[index]}: {refusal}") from None
+            return Workbench(source, plan.judge, executor).task()
+        except StatusError as error:
+            raise StatusError(error.status, f"{outside_name(source)}: {error}") from None
 
-    tasks = benches.run_all((bench, partial(task_of, index)) for index, bench in enumerate(opened))
+    tasks = list(executor.map(task_of, sources))
     return [
         {
             "prompt": opening(prompt_of(outside_header(plan, task))),

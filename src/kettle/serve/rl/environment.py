@@ -13,7 +13,8 @@ from kettle.agent.calls import implied_submission
 from kettle.agent.launch import start_log
 from kettle.agent.loop import Loop
 from kettle.api.inputs import Given, Options, read_options, resolve_problem
-from kettle.api.pool import Pool
+from kettle.api.pool import Pool, choose_pool
+from kettle.executor.choice import Remote
 from kettle.record import events
 from kettle.record.bench import Backend
 from kettle.record.episode import Episode
@@ -24,8 +25,8 @@ from kettle.record.verdict import Verdict
 from kettle.serve.outside import AwaitingReply, OutsideProvider, outside_header, outside_plan
 from kettle.serve.rl import chat
 from kettle.serve.rl.answers import Message, as_message, read_reply
-from kettle.serve.rl.pools import choose_pool
 from kettle.serve.rl.reward import DEFAULT_REWARD, Rule, episode_reward, read_rule
+from kettle.tools.workbench import Workbench
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +58,7 @@ class Environment:
         out: str | os.PathLike[str] | None = None,
         model: str = "policy",
         pool: Pool | None = None,
-        remote: str | None = None,
+        remote: Remote = None,
         **options: Unpack[Options],
     ) -> None:
         judge, timing = read_options(options)
@@ -85,8 +86,8 @@ class Environment:
         """Starts an episode. Raises StatusError for a bad problem or an unfit machine."""
         self.close()
         with ExitStack() as held:
-            bench = self._pool.benches.open(resolve_problem(problem), self._plan.judge)
-            header = outside_header(self._plan, held.enter_context(bench).task())
+            bench = Workbench(resolve_problem(problem), self._plan.judge, self._pool.executor)
+            header = outside_header(self._plan, bench.task())
             log = start_log(self._folder, header) if self._folder else _Unrecorded(header)
             provider = OutsideProvider(header.agent)
             self._loop = Loop(held.enter_context(log), provider, bench, _pass_on_ctrl_c)

@@ -4,9 +4,10 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kettle.api.pool import shared_pool
+from kettle.executor.choice import Remote
 from kettle.record.verdict import Status
 from kettle.serve.rl.batch import RewardFunction
-from kettle.serve.rl.pools import process_pool
 from kettle.serve.rl.reward import Reward
 
 Score = dict[str, float | str]
@@ -25,14 +26,16 @@ def compute_score(
     ground_truths: Sequence[str] | None = None,
     reward: Mapping[str, float] | None = None,
     unjudged: float | None = None,
-    remote: str | None = None,
+    remote: Remote = None,
     size: int | None = None,
     **options: Any,
 ) -> Score | list[Score]:
     """One score for the naive manager, and a list for the batch one. The truth is the problem."""
     rule = Reward(**(reward or {}))
     options = {name: value for name, value in options.items() if name not in _UNUSED}
-    function = RewardFunction(rule, unjudged=unjudged, pool=process_pool(remote, size), **options)
+    function = RewardFunction(
+        rule, unjudged=unjudged, pool=shared_pool(size, remote=remote), **options
+    )
     if solution_strs is not None and ground_truths is not None:
         return _scores(function, list(ground_truths), list(solution_strs), rule.wrong)
     if solution_str is None or ground_truth is None:

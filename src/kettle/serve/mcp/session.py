@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import anyio
 
 from kettle.agent.prompts import EXAMPLES
-from kettle.api.benches import Benches
+from kettle.executor.base import Executor
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource, find_problem, find_problems, summary
 from kettle.record.bench import Task, ToolResult
@@ -13,10 +13,11 @@ from kettle.record.errors import StatusError
 from kettle.record.events import Ending, Header, Limits
 from kettle.record.folder import RunFolder
 from kettle.serve.mcp import tools
-from kettle.serve.mcp.tools import Misuse
-from kettle.serve.mcp.work import Work
+from kettle.serve.mcp.episode import McpEpisode
+from kettle.serve.mcp.tools import ArgumentError
 from kettle.serve.outside import outside_header, outside_name, outside_plan, prompt_of
 from kettle.tools.registry import TOOLS
+from kettle.tools.workbench import Workbench
 
 Arguments = Mapping[str, object]
 
@@ -25,14 +26,14 @@ _EDITED = "The problem's file has changed, so a new episode starts."
 _FILES = "Here, `kernel_path` can name the file in place of `kernel_code`."
 
 
-class Desk:
+class McpSession:
     """Calls that need the judge take turns, so a record's order is that of the work."""
 
-    def __init__(self, benches: Benches, options: JudgeOptions, folder: RunFolder) -> None:
-        self._benches = benches
+    def __init__(self, executor: Executor, options: JudgeOptions, folder: RunFolder) -> None:
+        self._executor = executor
         self._options = options
         self._folder = folder
-        self._works: dict[str, Work] = {}
+        self._episodes: dict[str, McpEpisode] = {}
         self._last_named = ""
         self._turn = anyio.Lock()
 
@@ -49,73 +50,75 @@ class Desk:
                 if TOOLS[name].takes_code:
                     return await self._try_kernel(name, arguments, agent)
                 return await self._ask_device(name, arguments)
-        except Misuse as error:
+        except ArgumentError as error:
             return ToolResult.of(name, False, str(error))
-        except StatusError as refusal:
-            return ToolResult.of(name, False, f"{refusal.status}: {refusal}")
+        except StatusError as error:
+            return ToolResult.of(name, False, f"{error.status}: {error}")
         except OSError as error:
             # The record may now lack a step, so no more is added to it.
             self.close(Ending.NOT_JUDGED, f"The record could not be written ({error.strerror}).")
             return ToolResult.of(name, False, f"not_judged: A fault of the machine: {error}")
 
     def close(self, ending: Ending, message: str) -> None:
-        for work in self._works.values():
-            work.end(ending, message)
+        for episode in self._episodes.values():
+            episode.end(ending, message)
 
     async def _read(self, arguments: Arguments, agent: str) -> ToolResult:
         backend = tools.text_of(tools.BACKEND, arguments)
-        work, notes = await self._work_on(arguments, agent)
+        episode, notes = await self._episode_for(arguments, agent)
         if backend:
-            work.header = self._header(work.header.task, agent, backend)
-        prompt = prompt_of(work.header)
+            episode.header = self._header(episode.header.task, agent, backend)
+        prompt = prompt_of(episode.header)
         return ToolResult.of(
             tools.READ, True, "\n\n".join([*notes, prompt.system, prompt.user, _FILES])
         )
 
     async def _try_kernel(self, name: str, arguments: Arguments, agent: str) -> ToolResult:
         for_bench = tools.bench_arguments(TOOLS[name], arguments)
-        work, notes = await self._work_on(arguments, agent)
-        result = await work.call(name, for_bench)
+        episode, notes = await self._episode_for(arguments, agent)
+        result = await episode.call(name, for_bench)
         return result.model_copy(update={"text": "\n".join([result.text, *notes])})
 
     async def _ask_device(self, name: str, arguments: Arguments) -> ToolResult:
         """It needs no problem and starts no episode, but is a step of one that is under way."""
         named = tools.text_of(tools.PROBLEM, arguments)
-        work = self._works.get(outside_name(await _found(named)) if named else self._last_named)
-        if work and work.log and not work.is_over:
-            return await work.call(name, {})
+        episode = self._episodes.get(
+            outside_name(await _found(named)) if named else self._last_named
+        )
+        if episode and episode.log and not episode.is_over:
+            return await episode.call(name, {})
         example = (EXAMPLES / "problem.py.txt").read_text("utf-8")
-        source = work.source if work else ProblemSource(name="example", text=example)
-        with self._benches.open(source, self._options) as bench:
-            return await self._benches.run(bench, lambda: bench.call(name, {}))
+        source = episode.source if episode else ProblemSource(name="example", text=example)
+        bench = Workbench(source, self._options, self._executor)
+        return await self._executor.run(lambda: bench.call(name, {}))
 
-    async def _work_on(self, arguments: Arguments, agent: str) -> tuple[Work, list[str]]:
+    async def _episode_for(self, arguments: Arguments, agent: str) -> tuple[McpEpisode, list[str]]:
         """The problem is read again for every call, since its author may be editing it."""
         named = tools.text_of(tools.PROBLEM, arguments) or self._last_named
         if not named:
-            raise Misuse(f"No problem is chosen: give problem, or call {tools.READ} first.")
+            raise ArgumentError(f"No problem is chosen: give problem, or call {tools.READ} first.")
         # Even a name that fails is kept, so the next call cannot fall back on an older problem.
         self._last_named = named
         source = await _found(named)
         key = self._last_named = outside_name(source)
-        old, notes = self._works.get(key), []
+        old, notes = self._episodes.get(key), []
         if old and not old.is_over:
             if old.source.text == source.text:
                 return old, []
             notes = [_EDITED] if old.log else []
             old.end(Ending.INTERRUPTED, "The problem's file was edited.")
-        bench = self._benches.open(source, self._options)
-        task = await self._benches.run(bench, bench.task)
+        bench = Workbench(source, self._options, self._executor)
+        task = await self._executor.run(bench.task)
         header = self._header(task, agent, old.header.backend if old else None)
-        self._works[key] = Work(source, header, bench, self._benches, self._folder)
-        return self._works[key], notes
+        self._episodes[key] = McpEpisode(source, header, bench, self._executor, self._folder)
+        return self._episodes[key], notes
 
     def _header(self, task: Task, agent: str, backend: str | None) -> Header:
         judge = self._options.model_copy(update={"target": task.target})
         try:
             plan = outside_plan(agent, judge, backend=backend, tool_set="all")
         except ValueError:
-            raise Misuse(f"The {backend} back end cannot run on {task.device}.") from None
+            raise ArgumentError(f"The {backend} back end cannot run on {task.device}.") from None
         return outside_header(plan, task).model_copy(update={"prompt": None, "limits": Limits()})
 
 

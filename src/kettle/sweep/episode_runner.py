@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kettle.agent.launch import Plan, build_header
 from kettle.agent.loop import Loop, refused_end
+from kettle.executor.base import Executor
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource
 from kettle.record.bench import Task
@@ -17,16 +18,16 @@ from kettle.record.log import EpisodeLog
 from kettle.record.plan import Planned
 from kettle.record.rows import EpisodeRow, row_of
 from kettle.record.verdict import Status
-from kettle.sweep.bench import SweepBench
 from kettle.sweep.disk import Disk
-from kettle.sweep.grid import Grid, scopes
-from kettle.sweep.judges import Job, Judges
-from kettle.sweep.lane import Lane, Paced, Stopwatch
+from kettle.sweep.executors import RetriedTools
+from kettle.sweep.grid import Grid, sections
+from kettle.sweep.model_limiter import EpisodeClock, LimitedProvider, ModelLimiter
+from kettle.tools.workbench import Workbench
 
 _Setting = tuple[str, str]
 
 
-class _PatientLog(EpisodeLog):
+class _RetryingLog(EpisodeLog):
     disk: Disk
 
     def append(self, event: Step) -> None:
@@ -34,64 +35,74 @@ class _PatientLog(EpisodeLog):
 
 
 @dataclass
-class Player:
+class EpisodeRunner:
     grid: Grid
     folder: RunFolder
-    judges: Judges
+    executor: Executor
     disk: Disk
     _tasks: dict[_Setting, Task] = field(default_factory=dict)
-    _refusals: dict[tuple[_Setting, int], tuple[Status, str]] = field(default_factory=dict)
+    _errors: dict[tuple[_Setting, int], tuple[Status, str]] = field(default_factory=dict)
     _setting: dict[_Setting, threading.Lock] = field(default_factory=dict)
 
-    def play(self, planned: Planned, lane: Lane, begun: bool, attempt: int) -> EpisodeRow:
+    def play(
+        self, planned: Planned, limiter: ModelLimiter, begun: bool, attempt: int
+    ) -> EpisodeRow:
         """Raises LogError, OSError for a log that cannot be written, or Interrupted."""
-        path, watch, desk = self.folder.log(planned.episode), Stopwatch(), self.judges()
-        problem, plan = self.grid.problem(planned), self.grid.plan(planned, lane.model)
-        refusal = None
+        path, clock = self.folder.log(planned.episode), EpisodeClock()
+        problem, plan = self.grid.problem(planned), self.grid.plan(planned, limiter.model)
+        error = None
         if begun:
-            log = self.disk.write(lambda: _PatientLog.reopen(path))
+            log = self.disk.write(lambda: _RetryingLog.reopen(path))
         else:
-            setter = SweepBench(desk, Job(problem=problem, options=plan.judge), watch)
+            setter = RetriedTools(Workbench(problem, plan.judge, self.executor), clock)
             try:
-                header = build_header(plan, self._task(planned, setter, attempt), lane.provider)
+                header = build_header(plan, self._task(planned, setter, attempt), limiter.provider)
             except StatusError as caught:
-                refusal, header = caught, _unset_header(planned, plan, problem, lane)
+                error, header = caught, _unset_header(planned, plan, problem, limiter)
             cell = Cell(label=planned.label, sample=planned.sample)
             header = header.model_copy(update={"cell": cell})
             log = self.disk.write(lambda: _start(path, header))
         with log:
             log.disk = self.disk
-            if refusal:
-                log.append(refused_end(refusal))
+            if error:
+                log.append(refused_end(error))
             else:
                 options = JudgeOptions.model_validate(log.episode.header.judge)
-                bench = SweepBench(desk, Job(problem=problem, options=options), watch)
-                loop = Loop(log, Paced(lane, watch), bench, patience=lane.patience, clock=watch)
+                bench = RetriedTools(Workbench(problem, options, self.executor), clock)
+                loop = Loop(
+                    log,
+                    LimitedProvider(limiter, clock),
+                    bench,
+                    patience=limiter.patience,
+                    clock=clock,
+                )
                 (loop.resume if begun else loop.play)()
             return row_of(log.episode)
 
-    def _task(self, planned: Planned, bench: SweepBench, attempt: int) -> Task:
+    def _task(self, planned: Planned, bench: RetriedTools, attempt: int) -> Task:
         """A problem is set once for all of its episodes. A failure stands for one attempt."""
-        key = (scopes(planned)[2], planned.precision)
+        key = (sections(planned)[2], planned.precision)
         with self._setting.setdefault(key, threading.Lock()):
-            if key not in self._tasks and (key, attempt) not in self._refusals:
+            if key not in self._tasks and (key, attempt) not in self._errors:
                 try:
                     self._tasks[key] = bench.task()
-                except StatusError as refusal:
-                    self._refusals[key, attempt] = (refusal.status, str(refusal))
+                except StatusError as error:
+                    self._errors[key, attempt] = (error.status, str(error))
             if key not in self._tasks:
-                raise StatusError(*self._refusals[key, attempt])
+                raise StatusError(*self._errors[key, attempt])
             return self._tasks[key]
 
 
-def _unset_header(planned: Planned, plan: Plan, problem: ProblemSource, lane: Lane) -> Header:
+def _unset_header(
+    planned: Planned, plan: Plan, problem: ProblemSource, limiter: ModelLimiter
+) -> Header:
     """A problem that cannot be set gets a log too, so that the record says why."""
     known = planned.model_dump(include={"problem", "level", "variant", "target", "precision"})
     task = Task(source=problem.text, device="unknown", inputs=[], notes=[], **known)
-    return build_header(plan, task, lane.provider).model_copy(update={"prompt": None})
+    return build_header(plan, task, limiter.provider).model_copy(update={"prompt": None})
 
 
-def _start(path: Path, header: Header) -> _PatientLog:
+def _start(path: Path, header: Header) -> _RetryingLog:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)
-    return _PatientLog.create(path, header)
+    return _RetryingLog.create(path, header)

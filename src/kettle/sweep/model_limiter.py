@@ -1,4 +1,4 @@
-"""One model of a sweep: its provider, paced and priced for all of its episodes."""
+"""One model of a sweep: its provider, rate-limited and priced for all of its episodes."""
 
 import os
 import threading
@@ -15,10 +15,10 @@ from kettle.record.errors import StatusError
 from kettle.record.events import Ending, FaultKind, Reply
 from kettle.record.verdict import Status
 from kettle.sandbox.stopping import check_for_stop
-from kettle.sweep.brake import Brake
+from kettle.sweep.circuit_breaker import CircuitBreaker
 from kettle.sweep.config import ModelTable
 from kettle.sweep.grid import Grid
-from kettle.sweep.pace import Budget, Charge, Throttle
+from kettle.sweep.limits import Budget, Charge, RateLimiter
 
 _WATCH_S = 0.1
 _CHARS_PER_TOKEN = 3
@@ -31,7 +31,7 @@ _LASTING = {
 _admission = threading.Lock()
 
 
-class Stopwatch:
+class EpisodeClock:
     """An episode's clock. Its waits for a turn are left out, as they are not the model's doing."""
 
     def __init__(self) -> None:
@@ -40,6 +40,10 @@ class Stopwatch:
     def __call__(self) -> float:
         return time.monotonic() - self.waited_s
 
+    def rewind(self, reading_s: float) -> None:
+        """Leaves out the time since an earlier reading."""
+        self.waited_s += self() - reading_s
+
 
 def open_model(grid: Grid, model: ModelTable) -> Provider:
     """Raises StatusError for a missing key, and for a cap that could not be kept."""
@@ -47,9 +51,9 @@ def open_model(grid: Grid, model: ModelTable) -> Provider:
         return grid.replay(model)
     try:
         provider = open_provider(model.options, os.environ)
-    except StatusError as refusal:
-        cause = str(refusal).replace("--api-key-env", "api_key_env")
-        raise StatusError(refusal.status, f"{model.name}: {cause}") from None
+    except StatusError as error:
+        cause = str(error).replace("--api-key-env", "api_key_env")
+        raise StatusError(error.status, f"{model.name}: {cause}") from None
     if grid.config.max_cost_usd and not (model.prices or is_listed(provider.agent)):
         provider.close()
         raise StatusError(
@@ -60,55 +64,55 @@ def open_model(grid: Grid, model: ModelTable) -> Provider:
     return provider
 
 
-class Lane:
+class ModelLimiter:
     def __init__(
         self, model: ModelTable, provider: Provider, budget: Budget, say: Callable[[str], None]
     ) -> None:
         self.model = model
         self.provider = provider
         self.patience = Patience(retries=model.retries)
-        self.brake = Brake(lambda reason: say(f"{model.name} is stopped: {reason}"))
+        self.breaker = CircuitBreaker(lambda reason: say(f"{model.name} is stopped: {reason}"))
         self.calls_in_flight = 0
         self._budget = Budget(None) if model.is_free else budget
-        self._throttle = Throttle(model.requests_per_minute, model.tokens_per_minute)
+        self._rate_limiter = RateLimiter(model.requests_per_minute, model.tokens_per_minute)
 
     def is_stopped(self) -> bool:
         if self._budget.is_spent:
-            self.brake.pull(f"the cap of ${self._budget.cap_usd:,g} is reached.")
-        return self.brake.reason is not None
+            self.breaker.trip(f"the cap of ${self._budget.cap_usd:,g} is reached.")
+        return self.breaker.reason is not None
 
-    def reply(self, episode: Episode, timeout_s: float, watch: Stopwatch) -> Reply:
+    def reply(self, episode: Episode, timeout_s: float, clock: EpisodeClock) -> Reply:
         asked_s = time.monotonic()
         charge = self._admit(_estimate_tokens(episode))
-        watch.waited_s += time.monotonic() - asked_s
+        clock.waited_s += time.monotonic() - asked_s
         cost_usd: float | None = 0.0
         try:
             reply = self._priced(self.provider.reply(episode, timeout_s))
             cost_usd = reply.cost_usd
             charge.tokens = reply.tokens.total if reply.tokens else charge.tokens
         except ProviderFault as fault:
-            self._heed(fault)
+            self._note_fault(fault)
             raise
         finally:
             with _admission:
                 self.calls_in_flight -= 1
                 self._budget.finish(cost_usd)
-        self.brake.worked()
+        self.breaker.worked()
         if cost_usd is None and self._budget.cap_usd:
-            self.brake.pull("its server reports no tokens, so max_cost_usd cannot be kept.")
+            self.breaker.trip("its server reports no tokens, so max_cost_usd cannot be kept.")
         return reply
 
     def _admit(self, tokens: int) -> Charge:
         while True:
             check_for_stop()
             if self.is_stopped():
-                raise Halt(Ending.INTERRUPTED, f"The model was stopped: {self.brake.reason}")
+                raise Halt(Ending.INTERRUPTED, f"The model was stopped: {self.breaker.reason}")
             with _admission:
-                wait_s = self._throttle.wait_s(now_s := time.monotonic(), tokens)
+                wait_s = self._rate_limiter.wait_s(now_s := time.monotonic(), tokens)
                 if not wait_s and self._budget.has_room:
                     self.calls_in_flight += 1
                     self._budget.start()
-                    return self._throttle.start(now_s, tokens)
+                    return self._rate_limiter.start(now_s, tokens)
             time.sleep(min(wait_s or _WATCH_S, _WATCH_S))
 
     def _priced(self, reply: Reply) -> Reply:
@@ -116,27 +120,27 @@ class Lane:
             return reply
         return reply.model_copy(update={"cost_usd": self.model.prices.cost_usd(reply.tokens)})
 
-    def _heed(self, fault: ProviderFault) -> None:
+    def _note_fault(self, fault: ProviderFault) -> None:
         if fault.kind in _LASTING:
-            self.brake.pull(f"{_LASTING[fault.kind]}.")
+            self.breaker.trip(f"{_LASTING[fault.kind]}.")
         elif fault.kind is FaultKind.RATE_LIMIT and fault.retry_after_s:
             wait_s = min(fault.retry_after_s, self.patience.longest_wait_s)
             with _admission:
-                self._throttle.hold(time.monotonic() + wait_s)
+                self._rate_limiter.hold(time.monotonic() + wait_s)
 
 
 @dataclass
-class Paced:
-    """A lane as one episode's provider."""
+class LimitedProvider:
+    """A model's limiter as one episode's provider."""
 
-    lane: Lane
-    watch: Stopwatch
+    limiter: ModelLimiter
+    clock: EpisodeClock
 
     def __post_init__(self) -> None:
-        self.agent, self.secrets = self.lane.provider.agent, self.lane.provider.secrets
+        self.agent, self.secrets = self.limiter.provider.agent, self.limiter.provider.secrets
 
     def reply(self, episode: Episode, timeout_s: float) -> Reply:
-        return self.lane.reply(episode, timeout_s, self.watch)
+        return self.limiter.reply(episode, timeout_s, self.clock)
 
     def close(self) -> None:
         pass

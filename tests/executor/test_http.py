@@ -7,12 +7,13 @@ import pytest
 
 import kettle
 from kettle.api.inputs import resolve_problem
+from kettle.executor import http
+from kettle.executor.http import HttpExecutor
 from kettle.judge.options import JudgeOptions
 from kettle.record.errors import StatusError
-from kettle.remote import client
-from kettle.remote.client import Client
+from kettle.tools.workbench import Workbench
 from tests.api.tiny import PROBLEM, RIGHT, wait_for
-from tests.remote.scripted import answer, scripted
+from tests.executor.scripted import answer, scripted
 
 CORRECT = '{"format": 1, "status": "correct", "message": "Right.", "a_later_field": 1}'
 BUSY = answer(429, '{"message": "Its queue is full."}', more="Retry-After: 0\r\n")
@@ -39,10 +40,10 @@ def test_a_busy_server_is_waited_for():
     ids=range(9),
 )
 def test_a_servers_fault_is_not_judged(reply, words, monkeypatch):
-    monkeypatch.setattr(client, "_BUSY_PATIENCE_S", 0)
+    monkeypatch.setattr(http, "_BUSY_PATIENCE_S", 0)
     if reply is None:
-        monkeypatch.setattr(client, "_WATCH_S", 0.05)
-        monkeypatch.setattr(client, "_ANSWER_S", 0.05)
+        monkeypatch.setattr(http, "_WATCH_S", 0.05)
+        monkeypatch.setattr(http, "_ANSWER_S", 0.05)
     with scripted(reply) as pool:
         verdict = pool.check(PROBLEM, RIGHT)
     assert verdict.status == "not_judged" and words in verdict.message
@@ -52,7 +53,7 @@ def test_a_server_that_is_down_is_not_judged_in_any_form():
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         pool = kettle.Pool(remote=f"http://127.0.0.1:{deaf.getsockname()[1]}", token="t")
-        bench = pool.benches.open(resolve_problem(PROBLEM), JudgeOptions())
+        bench = Workbench(resolve_problem(PROBLEM), JudgeOptions(), pool.executor)
         result = bench.call("submit_kernel", {"kernel_code": RIGHT})
         assert (result.verdict.status, result.submitted, result.code) == ("not_judged", True, RIGHT)
         assert result.text.startswith("submit_kernel FAILED\nnot_judged: The server at")
@@ -79,7 +80,7 @@ def test_closing_a_pool_answers_the_checks_in_flight_and_those_that_wait():
 def test_the_token_does_not_go_through_a_proxy(monkeypatch):
     with scripted(answer(200, CORRECT)) as pool, scripted(answer(502, "")) as proxy:
         monkeypatch.setenv("no_proxy", "")
-        monkeypatch.setenv("http_proxy", proxy.benches._client.url)
+        monkeypatch.setenv("http_proxy", proxy.executor.url)
         assert pool.check(PROBLEM, RIGHT).status == "correct"
 
 
@@ -87,7 +88,7 @@ def test_the_token_does_not_go_through_a_proxy(monkeypatch):
     "url", ["127.0.0.1:8765", " HTTP://127.0.0.1:8765/\n", "http://127.0.0.1:8765/v1/"]
 )
 def test_a_url_is_read_as_people_write_it(url):
-    assert Client(url, "t").url == "http://127.0.0.1:8765"
+    assert HttpExecutor(url, "t").url == "http://127.0.0.1:8765"
 
 
 @pytest.mark.parametrize(
@@ -103,5 +104,5 @@ def test_a_url_is_read_as_people_write_it(url):
 )
 def test_a_wrong_url_or_token_is_refused_and_not_quoted(url, token):
     with pytest.raises(StatusError) as refusal:
-        Client(url, token)
+        HttpExecutor(url, token)
     assert refusal.value.status == "bad_problem" and "hush" not in str(refusal.value)

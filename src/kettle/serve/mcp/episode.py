@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from kettle.agent.launch import start_log
 from kettle.agent.limits import end_of, fair_end
-from kettle.api.benches import Bench, Benches
+from kettle.executor.base import Executor
 from kettle.problems.source import ProblemSource
 from kettle.record.bench import ToolResult
 from kettle.record.errors import StatusError
@@ -16,16 +16,17 @@ from kettle.record.events import Ending, Handling, Header, Reply, Result, ToolCa
 from kettle.record.folder import RunFolder
 from kettle.record.log import EpisodeLog
 from kettle.report.pages import write_trace
+from kettle.tools.workbench import Workbench
 
 
 @dataclass
-class Work:
+class McpEpisode:
     """The episode starts with the first candidate, so a problem that is only read leaves none."""
 
     source: ProblemSource
     header: Header
-    bench: Bench
-    benches: Benches
+    bench: Workbench
+    executor: Executor
     folder: RunFolder
     log: EpisodeLog | None = None
     is_over: bool = False
@@ -41,7 +42,7 @@ class Work:
         call = ToolCall(id=f"call_{number}", name=name, arguments=json.dumps(arguments))
         log.append(Reply(calls=[call]))
         try:
-            result = await self.benches.run(self.bench, lambda: self.bench.call(name, arguments))
+            result = await self.executor.run(lambda: self.bench.call(name, arguments))
         except BaseException as error:
             cause = f"failed: {error!r}" if isinstance(error, Exception) else "was cancelled."
             lost = ToolResult.of(name, False, f"The call {cause}")
@@ -68,14 +69,12 @@ class Work:
         self._release()
 
     def _release(self) -> None:
-        if not self.is_over:
-            self.is_over = True
-            self._held.close()
-            self.bench.__exit__(None, None, None)
+        self.is_over = True
+        self._held.close()
 
     def _publish(self, log: EpisodeLog) -> str:
         try:
             write_trace(self.folder, log.episode.name)
-        except StatusError as refusal:
-            return f"There is no trace page: {refusal}"
+        except StatusError as error:
+            return f"There is no trace page: {error}"
         return f"Trace page: {self.folder.page(log.episode.name)}"

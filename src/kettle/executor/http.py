@@ -1,22 +1,26 @@
-"""Requests to `kettle serve`. Whatever goes wrong on the way is `not_judged`."""
+"""Judges behind `kettle serve`. Whatever goes wrong on the way is `not_judged`."""
 
 import asyncio
 import functools
-import os
 import random
 import socket
 import ssl
 import time
+from typing import cast
 from urllib.parse import urlsplit
 
 import httpx2
+from anyio.from_thread import start_blocking_portal
 from pydantic import ValidationError
 
 from kettle import __version__
-from kettle.record.base import Record
+from kettle.executor.base import REMOTE_SIZE, Executor
+from kettle.executor.protocol import PREFIX, VERSION_HEADER, ErrorBody, read_token
+from kettle.executor.request import R, Request
 from kettle.record.errors import StatusError
 from kettle.record.verdict import Status
-from kettle.remote.wire import PREFIX, TOKEN_VARIABLE, VERSION_HEADER, Fault, R, read_token
+from kettle.sandbox.stopping import result_of
+from kettle.settings import TOKEN_VARIABLE, server_token
 
 _BUSY_PATIENCE_S = 3600.0
 _LONGEST_PAUSE_S = 30
@@ -25,27 +29,32 @@ _ANSWER_S = 60.0
 _WATCH_S = 30.0
 
 
-class Client:
-    def __init__(self, url: str, token: str | None = None) -> None:
-        self.url = _read_url(url)
-        self.is_closed = False
-        self._token = (
-            read_token(os.environ.get(TOKEN_VARIABLE, ""), TOKEN_VARIABLE)
-            if token is None
-            else read_token(token, "`token`")
-        )
+class HttpExecutor(Executor):
+    def __init__(self, url: str, token: str | None = None, size: int | None = None) -> None:
+        super().__init__(size or REMOTE_SIZE)
+        self.url = read_url(url)
+        origin = TOKEN_VARIABLE if token is None else "`token`"
+        self._token = read_token(server_token() if token is None else token, origin)
 
-    async def post(self, route: str, request: Record, kind: type[R]) -> R:
+    def describe(self) -> str:
+        return f"Judges: those of {self.url}."
+
+    def _execute(self, request: Request[R]) -> R:
+        # On a loop of its own, since the caller's thread may be running one.
+        with start_blocking_portal() as portal:
+            return cast(R, result_of(portal.start_task_soon(self._post, request)))
+
+    async def _post(self, request: Request[R]) -> R:
         """Cancelling closes the connection, which tells the server to stop."""
         # With the defaults left out, an older server objects only to what it would get wrong.
         body = request.model_dump_json(exclude_defaults=True)
         try:
             async with self._connect() as http:
-                response = await self._post_patiently(http, route, body)
+                response = await self._post_patiently(http, request.route, body)
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
             cause = str(error).rstrip(".") or type(error).__name__
             raise self._fault(f"cannot be reached, or stopped answering ({cause}).") from None
-        return self._read(response, kind)
+        return self._read(response, cast(type[R], request.reply_type))
 
     def _connect(self) -> httpx2.AsyncClient:
         # A transport of our own also keeps the token away from the environment's proxies.
@@ -78,7 +87,7 @@ class Client:
         try:
             if response.status_code == 200:
                 return kind.model_validate_json(response.content)
-            fault = Fault.model_validate_json(response.content)
+            fault = ErrorBody.model_validate_json(response.content)
         except ValidationError:
             raise self._fault(f"gave an answer that cannot be read.{versions}") from None
         if fault.status is Status.BAD_PROBLEM:
@@ -115,7 +124,7 @@ def _certificates() -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
-def _read_url(url: str) -> str:
+def read_url(url: str) -> str:
     text = url.strip()
     try:
         parts = urlsplit(text if "://" in text else f"http://{text}")

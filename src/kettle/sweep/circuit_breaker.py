@@ -6,21 +6,21 @@ from collections.abc import Callable
 _HOPELESS_PROBLEMS = 8
 
 
-class Brake:
+class CircuitBreaker:
     def __init__(self, say: Callable[[str], None]) -> None:
-        self.pulled = threading.Event()
+        self.tripped = threading.Event()
         self.reason: str | None = None
         self._say = say
         self._failing: set[str] = set()
         self._lock = threading.RLock()
 
-    def pull(self, reason: str) -> None:
+    def trip(self, reason: str) -> None:
         """The first reason stands."""
         with self._lock:
             if self.reason is not None:
                 return
             self.reason = reason
-            self.pulled.set()
+            self.tripped.set()
         self._say(reason)
 
     def failed(self, problem: str, reason: str) -> None:
@@ -28,7 +28,7 @@ class Brake:
         with self._lock:
             self._failing.add(problem)
             if len(self._failing) >= _HOPELESS_PROBLEMS:
-                self.pull(reason)
+                self.trip(reason)
 
     def worked(self) -> None:
         with self._lock:

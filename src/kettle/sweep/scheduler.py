@@ -11,11 +11,11 @@ from kettle.record.log import LogError
 from kettle.record.plan import Planned
 from kettle.record.rows import EpisodeRow, damaged_row, planned_row
 from kettle.sandbox.stopping import Interrupted, stoppable
-from kettle.sweep.brake import Brake
-from kettle.sweep.grid import scopes
-from kettle.sweep.lane import Lane
-from kettle.sweep.outlook import Outlook
-from kettle.sweep.player import Player
+from kettle.sweep.circuit_breaker import CircuitBreaker
+from kettle.sweep.episode_runner import EpisodeRunner
+from kettle.sweep.grid import sections
+from kettle.sweep.model_limiter import ModelLimiter
+from kettle.sweep.resume import ResumePlan
 
 ATTEMPTS = 2
 _WATCH_S = 0.05
@@ -23,8 +23,8 @@ _WIND_DOWN_S = 20
 
 
 @dataclass
-class Queue:
-    lane: Lane
+class ModelQueue:
+    limiter: ModelLimiter
     waiting: deque[tuple[Planned, int]]
     """Each with the number of its attempt."""
     running: int = 0
@@ -32,11 +32,11 @@ class Queue:
 
 
 @dataclass
-class Schedule:
-    outlook: Outlook
-    queues: list[Queue]
-    player: Player
-    brake: Brake
+class Scheduler:
+    resume: ResumePlan
+    queues: list[ModelQueue]
+    runner: EpisodeRunner
+    breaker: CircuitBreaker
     say: Callable[[str], None]
     started_s: float = field(default_factory=time.monotonic)
     _threads: list[threading.Thread] = field(default_factory=list)
@@ -44,10 +44,10 @@ class Schedule:
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def run(self, tick: Callable[[], None]) -> None:
-        """After a pulled brake, model calls in flight are awaited. After Ctrl-C they are not."""
+        """After a tripped breaker, model calls in flight are awaited. After Ctrl-C they are not."""
         try:
             for queue in self.queues:
-                for _ in range(min(queue.lane.model.concurrency, len(queue.waiting))):
+                for _ in range(min(queue.limiter.model.concurrency, len(queue.waiting))):
                     # A daemon, since nothing can break off a call of a provider's SDK.
                     thread = threading.Thread(target=self._work, args=(queue,), daemon=True)
                     thread.start()
@@ -56,15 +56,15 @@ class Schedule:
                 tick()
                 time.sleep(_WATCH_S)
         except BaseException:
-            self.brake.pull("Stopping.")
+            self.breaker.trip("Stopping.")
             until_s = time.monotonic() + _WIND_DOWN_S
             while self._alive() > self._calls_in_flight() and time.monotonic() < until_s:
                 time.sleep(_WATCH_S)
             raise
 
     def left_s(self) -> float | None:
-        """The slowest model's, at its pace so far. None until each has finished an episode."""
-        busy = [q for q in self.queues if (q.running or q.waiting) and not q.lane.brake.reason]
+        """The slowest model's, at its rate so far. None until each has finished an episode."""
+        busy = [q for q in self.queues if (q.running or q.waiting) and not q.limiter.breaker.reason]
         if not busy or not all(queue.finished for queue in busy):
             return None
         rounds = max((len(queue.waiting) + queue.running / 2) / queue.finished for queue in busy)
@@ -74,10 +74,10 @@ class Schedule:
         return sum(thread.is_alive() for thread in self._threads)
 
     def _calls_in_flight(self) -> int:
-        return sum(queue.lane.calls_in_flight for queue in self.queues)
+        return sum(queue.limiter.calls_in_flight for queue in self.queues)
 
-    def _work(self, queue: Queue) -> None:
-        with stoppable(self.brake.pulled):
+    def _work(self, queue: ModelQueue) -> None:
+        with stoppable(self.breaker.tripped):
             while entry := self._take(queue):
                 try:
                     self._play(queue, *entry)
@@ -85,54 +85,56 @@ class Schedule:
                     return
                 except Exception as error:
                     cause = f"{type(error).__name__}: {error}"
-                    self.brake.pull(f"A fault of kettle or the machine stops the sweep: {cause}")
+                    self.breaker.trip(f"A fault of kettle or the machine stops the sweep: {cause}")
                 finally:
                     with self._lock:
                         queue.running -= 1
 
-    def _take(self, queue: Queue) -> tuple[Planned, int] | None:
+    def _take(self, queue: ModelQueue) -> tuple[Planned, int] | None:
         """A stopped model's tool calls are still judged, as their replies are paid for."""
         with self._lock:
-            while queue.waiting and not self.brake.pulled.is_set():
+            while queue.waiting and not self.breaker.tripped.is_set():
                 planned, attempt = queue.waiting.popleft()
-                standing = self.outlook.standings.get(planned.episode)
-                if not queue.lane.is_stopped() or (standing and standing.pending):
+                row = self.resume.rows.get(planned.episode)
+                if not queue.limiter.is_stopped() or (row and row.pending):
                     queue.running += 1
                     return planned, attempt
         return None
 
-    def _play(self, queue: Queue, planned: Planned, attempt: int) -> None:
-        standings = self.outlook.standings
-        before = standings.get(planned.episode) or planned_row(planned)
+    def _play(self, queue: ModelQueue, planned: Planned, attempt: int) -> None:
+        rows = self.resume.rows
+        before = rows.get(planned.episode) or planned_row(planned)
         try:
-            standing = self.player.play(planned, queue.lane, before.begun, attempt)
+            row = self.runner.play(planned, queue.limiter, before.begun, attempt)
         except LogError as error:
-            standing = damaged_row(planned, error)
-        standings[planned.episode] = standing
-        self._heed(queue.lane, scopes(planned)[2], standing, before.failed)
-        may_pass = standing.ending in (Ending.PROVIDER_FAULT, Ending.NOT_JUDGED)
+            row = damaged_row(planned, error)
+        rows[planned.episode] = row
+        self._note_outcome(queue.limiter, sections(planned)[2], row, before.failed)
+        may_pass = row.ending in (Ending.PROVIDER_FAULT, Ending.NOT_JUDGED)
         with self._lock:
-            if may_pass and not standing.damaged and attempt < ATTEMPTS:
+            if may_pass and not row.damaged and attempt < ATTEMPTS:
                 queue.waiting.append((planned, attempt + 1))
             else:
                 queue.finished += 1
 
-    def _heed(self, lane: Lane, problem: str, standing: EpisodeRow, again: bool) -> None:
-        if standing.scored:
-            self.brake.worked()
-        if not standing.failed:
+    def _note_outcome(
+        self, limiter: ModelLimiter, problem: str, row: EpisodeRow, again: bool
+    ) -> None:
+        if row.scored:
+            self.breaker.worked()
+        if not row.failed:
             return
-        where = lane.model.name if standing.ending == Ending.PROVIDER_FAULT else problem
+        where = limiter.model.name if row.ending == Ending.PROVIDER_FAULT else problem
         with self._lock:
             self._said[where] += 1
             is_news = self._said[where] == 1
         if is_news:
-            self.say(f"{standing.ending} for {where}: {standing.message}")
+            self.say(f"{row.ending} for {where}: {row.message}")
         if again:
             # Or a few hopeless problems would stop each later command before it got to the rest.
             return
-        reason = f"it fails on problem after problem. {standing.message}"
-        if standing.ending == Ending.PROVIDER_FAULT:
-            lane.brake.failed(problem, reason)
-        elif standing.ending == Ending.NOT_JUDGED:
-            self.brake.failed(problem, f"The judge is stopped: {reason}")
+        reason = f"it fails on problem after problem. {row.message}"
+        if row.ending == Ending.PROVIDER_FAULT:
+            limiter.breaker.failed(problem, reason)
+        elif row.ending == Ending.NOT_JUDGED:
+            self.breaker.failed(problem, f"The judge is stopped: {reason}")

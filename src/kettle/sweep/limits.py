@@ -14,7 +14,7 @@ class Charge:
 
 
 @dataclass
-class Throttle:
+class RateLimiter:
     """Requests are evenly spaced, since providers refuse a minute's worth at once."""
 
     requests_per_minute: float | None = None

@@ -1,4 +1,4 @@
-"""A config set against a folder: what is done, what is left, and whether it may go on."""
+"""The plan for resuming a folder: what is done, what is left, and whether it may go on."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,28 +12,28 @@ from kettle.record.rows import EpisodeRow, damaged_row
 from kettle.record.verdict import Status
 from kettle.sweep.changes import changes, in_words
 from kettle.sweep.config import Config
-from kettle.sweep.grid import Grid, lay_out, scopes
+from kettle.sweep.grid import Grid, lay_out, sections
 
 
 @dataclass(frozen=True)
-class Outlook:
+class ResumePlan:
     grid: Grid
     episodes: list[Planned]
     plan: SweepPlan
     """It also keeps the episodes that have a log and are no longer in the config."""
-    standings: dict[str, EpisodeRow]
+    rows: dict[str, EpisodeRow]
     notes: list[str]
 
     def left(self, label: str) -> list[Planned]:
         """Those under way come first, and those that failed last, so that they hold up nothing."""
 
         def rank(planned: Planned) -> int:
-            standing = self.standings.get(planned.episode)
-            return 1 if standing is None else 2 if standing.failed else int(not standing.begun)
+            row = self.rows.get(planned.episode)
+            return 1 if row is None else 2 if row.failed else int(not row.begun)
 
         def is_open(planned: Planned) -> bool:
-            standing = self.standings.get(planned.episode)
-            return standing is None or not (standing.scored or standing.damaged)
+            row = self.rows.get(planned.episode)
+            return row is None or not (row.scored or row.damaged)
 
         return sorted((e for e in self.episodes if e.label == label and is_open(e)), key=rank)
 
@@ -42,11 +42,11 @@ class Outlook:
         models = {model.name: model for model in self.grid.config.models}
         spent_usd, unknown = 0.0, 0
         for planned in self.plan.episodes:
-            standing, model = self.standings.get(planned.episode), models.get(planned.label)
-            if standing is None:
+            row, model = self.rows.get(planned.episode), models.get(planned.label)
+            if row is None:
                 continue
-            spent_usd += standing.priced_usd
-            for tokens in standing.unpriced_tokens:
+            spent_usd += row.priced_usd
+            for tokens in row.unpriced_tokens:
                 if model and model.prices and tokens:
                     spent_usd += model.prices.cost_usd(tokens)
                 elif not (model and model.is_free):
@@ -54,15 +54,15 @@ class Outlook:
         return spent_usd, unknown
 
 
-def look_ahead(config: Config, base: Path, folder: RunFolder) -> Outlook:
+def plan_resume(config: Config, base: Path, folder: RunFolder) -> ResumePlan:
     """Writes nothing. Raises StatusError for a change that would alter episodes that are begun."""
     stored = read_plan(folder)
     grid = lay_out(config, base, stored.seed if stored else None)
     episodes, settings = grid.episodes(), grid.settings()
     names = {planned.episode for planned in episodes}
     dropped = [each for each in stored.episodes if each.episode not in names] if stored else []
-    standings = _rows(folder, [*episodes, *dropped])
-    begun = {name for name, standing in standings.items() if standing.begun}
+    rows = _rows(folder, [*episodes, *dropped])
+    begun = {name for name, row in rows.items() if row.begun}
     kept = [planned for planned in dropped if planned.episode in begun]
     notes = []
     if begun and not stored:
@@ -71,8 +71,8 @@ def look_ahead(config: Config, base: Path, folder: RunFolder) -> Outlook:
             "had this config, and the others get other inputs unless it has their seed."
         )
     if stored and (found := list(changes(stored.settings, settings))):
-        bound = {s for each in (*episodes, *kept) if each.episode in begun for s in scopes(each)}
-        if barred := [change for change in found if change.shaping and change.scope in bound]:
+        bound = {s for each in (*episodes, *kept) if each.episode in begun for s in sections(each)}
+        if barred := [change for change in found if change.shaping and change.section in bound]:
             raise StatusError(
                 Status.BAD_PROBLEM,
                 f"The config would alter episodes that are begun in {folder.root}: "
@@ -83,10 +83,10 @@ def look_ahead(config: Config, base: Path, folder: RunFolder) -> Outlook:
     if stored and dropped:
         stay = f"; the {len(kept):,} that are begun stay in the folder" if kept else ""
         notes.append(f"Episodes that are no longer in the config: {len(dropped):,}{stay}.")
-        old = {scope for planned in kept for scope in scopes(planned)}
+        old = {section for planned in kept for section in sections(planned)}
         settings = {s: each for s, each in stored.settings.items() if s in old} | settings
     plan = SweepPlan(seed=grid.seed, settings=settings, episodes=[*episodes, *kept])
-    return Outlook(grid, episodes, plan, standings, notes)
+    return ResumePlan(grid, episodes, plan, rows, notes)
 
 
 def _rows(folder: RunFolder, episodes: list[Planned]) -> dict[str, EpisodeRow]:

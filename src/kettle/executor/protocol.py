@@ -1,0 +1,40 @@
+"""What `kettle serve` and its client agree on, beside the requests themselves."""
+
+import re
+
+from kettle.record.base import Record
+from kettle.record.errors import StatusError
+from kettle.record.text import MAX_SOURCE_BYTES
+from kettle.record.verdict import Status
+
+PROTOCOL = 1
+PREFIX = f"/v{PROTOCOL}"
+VERSION_HEADER = "Kettle-Version"
+# Two sources at their limit, of characters that take six bytes each in JSON.
+MAX_BODY_BYTES = 16 * MAX_SOURCE_BYTES
+
+
+class Health(Record):
+    kettle: str
+    protocol: int
+    judges: int
+    busy: int
+    queue: int
+    waiting: int
+    max_timeout_s: float
+    max_memory_gb: float
+
+
+class ErrorBody(Record):
+    """The body of every answer but 200."""
+
+    status: Status = Status.NOT_JUDGED
+    message: str
+
+
+def read_token(text: str, origin: str) -> str:
+    token = text.removeprefix("\ufeff").strip()
+    if not re.fullmatch(r"[!-~]{1,1000}", token):
+        message = f"{origin} must hold the server's token: one word of printable ASCII."
+        raise StatusError(Status.BAD_PROBLEM, message)
+    return token

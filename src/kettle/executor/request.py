@@ -1,0 +1,59 @@
+"""What an executor takes. A request carries all that it needs, so any judge can answer it."""
+
+from abc import abstractmethod
+from typing import Annotated, ClassVar, Generic, TypeVar
+
+from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo
+
+from kettle.judge.options import JudgeOptions
+from kettle.judge.pool import JudgePool
+from kettle.problems.source import ProblemSource
+from kettle.record.base import Record
+from kettle.record.text import normalise
+
+R = TypeVar("R", bound=Record)
+
+MAX_NAME_CHARS = 1000
+
+
+def _not_from_json(value: str | None, info: ValidationInfo) -> str | None:
+    if info.mode == "json":
+        raise ValueError("only text travels to a server")
+    return value
+
+
+NotSent = Annotated[str | None, Field(exclude=True), AfterValidator(_not_from_json)]
+"""A field that a client never sends and a server never takes, such as a path."""
+
+
+class Request(Record, Generic[R]):
+    """Its JSON is the body of its route of `kettle serve`. `R` is the type of its reply."""
+
+    # A field that this version does not know is refused, since it might change the verdict.
+    model_config = ConfigDict(extra="forbid")
+
+    route: ClassVar[str]
+    reply_type: ClassVar[type[Record]]
+
+    problem: str
+    name: str = Field(default="problem", max_length=MAX_NAME_CHARS)
+    level: int | None = None
+    variant: str | None = Field(default=None, max_length=MAX_NAME_CHARS)
+    options: JudgeOptions = JudgeOptions()
+    problem_file: NotSent = None
+    episode: NotSent = None
+    """The same for the requests of one workbench, which gain from meeting the same builds."""
+
+    @property
+    def source(self) -> ProblemSource:
+        return ProblemSource(
+            name=self.name,
+            text=normalise(self.problem),
+            path=self.problem_file,
+            level=self.level,
+            variant=self.variant,
+        )
+
+    @abstractmethod
+    def run(self, judges: JudgePool) -> R:
+        """Do the work, on the machine that has the judges."""

@@ -1,1 +1,0 @@
-"""A judge on another machine: the protocol, and its client."""

@@ -1,0 +1,25 @@
+"""The environment variables that kettle's own behaviour depends on.
+
+Each is read when a pool or a judge is made and not at import, so a program can still set it.
+"""
+
+import os
+from pathlib import Path
+
+TOKEN_VARIABLE = "KETTLE_TOKEN"
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("KETTLE_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kettle")
+
+
+def server_token() -> str:
+    return os.environ.get(TOKEN_VARIABLE, "")
+
+
+def chosen_gpus() -> list[str] | None:
+    """The entries of CUDA_VISIBLE_DEVICES, or None where it is not set."""
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return None if chosen is None else [entry.strip() for entry in chosen.split(",")]

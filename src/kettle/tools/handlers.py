@@ -1,0 +1,159 @@
+"""What each tool does, on the machine that has the judge."""
+
+from collections.abc import Mapping
+
+from kettle.judge.candidate import NO_MODEL, Candidate
+from kettle.judge.client import Judge, secret_seed
+from kettle.judge.options import CheckRequest, JudgeOptions
+from kettle.problems.sizes import derive_seed
+from kettle.problems.source import ProblemSource
+from kettle.profile.bounds import Unavailable
+from kettle.profile.profiler import Profiler, as_previous
+from kettle.profile.stored_peaks import measured_peaks
+from kettle.record.bench import Task, ToolResult
+from kettle.record.errors import StatusError, verdict_of
+from kettle.record.profile import Previous, function_name
+from kettle.record.verdict import Status, Verdict
+from kettle.tools.inspection_replies import describe_checks, describe_machine_code, describe_peaks
+from kettle.tools.registry import TOOLS
+from kettle.tools.replies import describe_device, describe_verdict, diagnostic_lines
+from kettle.tools.static_check import advise
+
+
+def answer_without_judge(name: str, arguments: Mapping[str, object]) -> ToolResult | None:
+    """The reply to a call that is wrong, or to a tool that only reads the text."""
+    if name not in TOOLS:
+        return ToolResult.of(
+            name, False, f"There is no such tool. The tools are {', '.join(TOOLS)}."
+        )
+    code = arguments.get("kernel_code")
+    if TOOLS[name].takes_code and not (isinstance(code, str) and code.strip()):
+        return ToolResult.of(
+            name, False, "kernel_code must be a string with the whole Python file."
+        )
+    try:
+        for option in TOOLS[name].options:
+            option.read(arguments)
+    except ValueError as error:
+        return ToolResult.of(name, False, str(error))
+    return _static_check(Candidate.from_text(str(code))) if name == "static_check" else None
+
+
+class ToolHandler:
+    """Serves one request, with a judge that is lent for it."""
+
+    def __init__(
+        self,
+        judge: Judge,
+        problem: ProblemSource,
+        options: JudgeOptions,
+        previous: Previous | None = None,
+    ) -> None:
+        self.previous = previous
+        """The last profile, which the next one is compared with."""
+        self._judge = judge
+        self._problem = problem
+        self._options = options
+        self._seed = secret_seed() if options.seed is None else options.seed
+        self._practice_seed = derive_seed(self._seed, "practice")
+
+    def task(self) -> Task:
+        task = self._judge.task()
+        if task.target == "cuda":
+            self._judge.prepare(self._practice_seed)
+        return task
+
+    def check(self, candidate: Candidate, timing: bool) -> Verdict:
+        return self._final(candidate, self._seed, timing)
+
+    def profile(self, candidate: Candidate, counters: bool, energy: bool) -> Verdict:
+        return self._profiler(self._seed).profile(candidate, counters, energy)
+
+    def call(self, name: str, arguments: Mapping[str, object]) -> ToolResult:
+        """For a call that `answer_without_judge` has let through."""
+        options = {option.name: option.read(arguments) for option in TOOLS[name].options}
+        try:
+            return self._run(name, Candidate.from_text(str(arguments.get("kernel_code"))), options)
+        except Unavailable as reason:
+            return ToolResult.of(name, False, f"It cannot be done here: {reason}.")
+        except StatusError as error:
+            return ToolResult.of(name, False, describe_verdict(verdict_of(error)))
+
+    def _profiler(self, seed: int) -> Profiler:
+        return Profiler(self._judge, self._problem, self._options, seed, self.previous)
+
+    def _run(self, name: str, candidate: Candidate, options: dict[str, bool | str]) -> ToolResult:
+        judge, profiler = self._judge, self._profiler(self._practice_seed)
+        match name:
+            case "get_gpu_specs":
+                return ToolResult.of(name, True, describe_device(judge.device))
+            case "measure_roofline":
+                peaks = measured_peaks(judge)
+                return ToolResult.of(name, True, describe_peaks(peaks, judge.device))
+            case "disassemble_kernel":
+                listing, wanted = str(options["listing"]), str(options["kernel"])
+                return _disassemble(profiler, candidate, listing, wanted)
+            case "sanitize_kernel":
+                return _sanitize(profiler, candidate)
+            case "compile_kernel":
+                verdict = judge.build(candidate)
+            case "submit_kernel":
+                verdict = self._final(candidate, derive_seed(self._seed, "submission"), True)
+            case "profile_kernel":
+                judge.prepare(self._practice_seed)
+                counters, energy = bool(options["counters"]), bool(options["energy"])
+                verdict = profiler.profile(candidate, counters, energy)
+                self.previous = as_previous(verdict) or self.previous
+            case _:
+                judge.prepare(self._practice_seed)
+                verdict = judge.check(candidate, CheckRequest(seed=self._practice_seed))
+        return result_with(name, candidate.code, verdict)
+
+    def _final(self, candidate: Candidate, seed: int, timing: bool) -> Verdict:
+        if timing and (measure := self._options.measure):
+            profiler = Profiler(self._judge, self._problem, self._options, seed)
+            return profiler.profile(candidate, False, "energy" in measure, final=True)
+        return self._judge.check(candidate, CheckRequest(seed=seed, timing=timing, final=True))
+
+
+def _disassemble(profiler: Profiler, candidate: Candidate, listing: str, wanted: str) -> ToolResult:
+    name = "disassemble_kernel"
+    verdict, kernels = profiler.disassemble(candidate, ptx=listing == "ptx")
+    if not kernels:
+        return result_with(name, candidate.code, verdict)
+    if chosen := [kernel for kernel in kernels if wanted in kernel.name]:
+        return ToolResult.of(name, True, describe_machine_code(chosen, listing), candidate.code)
+    names = ", ".join(sorted({function_name(kernel.name) for kernel in kernels}))
+    return ToolResult.of(
+        name, False, f"No kernel has that name. There are: {names}.", candidate.code
+    )
+
+
+def _sanitize(profiler: Profiler, candidate: Candidate) -> ToolResult:
+    name = "sanitize_kernel"
+    verdict, checks = profiler.sanitize(candidate)
+    if not checks:
+        return result_with(name, candidate.code, verdict)
+    trials = f"The trials say {verdict.status}: {verdict.message}"
+    passed = all(check.is_clean for check in checks)
+    text = f"{describe_checks(checks, candidate)}\n{trials}"
+    return ToolResult.of(name, passed, text, candidate.code)
+
+
+def result_with(name: str, code: str | None, verdict: Verdict) -> ToolResult:
+    result = ToolResult.of(name, verdict.status.passed, describe_verdict(verdict), code)
+    submitted = name == "submit_kernel" and code is not None
+    return result.model_copy(update={"verdict": verdict, "submitted": submitted})
+
+
+def _static_check(candidate: Candidate) -> ToolResult:
+    try:
+        lines = [line for each in advise(candidate) for line in diagnostic_lines(each)]
+    except StatusError as error:
+        return ToolResult.of("static_check", False, describe_verdict(verdict_of(error)))
+    has_model = candidate.defines_model()
+    if not has_model:
+        lines.insert(0, f"{Status.NO_MODEL}: {NO_MODEL}")
+    lines = lines or ["Nothing stands out. Only run_correctness shows that the kernel is right."]
+    lines += [f"Note: {candidate.note}"] if candidate.note else []
+    return ToolResult.of("static_check", has_model, "\n".join(lines), candidate.code)
