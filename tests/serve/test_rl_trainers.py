@@ -14,12 +14,12 @@ from pathlib import Path
 
 import numpy
 import pytest
-from kettle.serve.rl.pools import process_pool
 from openai.types.chat import ChatCompletionMessage
 
 import kettle
 from kettle import rl
 from kettle.agent.prompts import EXAMPLES
+from kettle.api.pool import _SHARED, shared_pool
 from kettle.record.folder import RunFolder
 from kettle.record.log import read_episode
 from kettle.tools.workbench import Workbench
@@ -34,8 +34,8 @@ CHEAP = {"target": "cpu", "allow_pytorch": True}
 @pytest.fixture(scope="module", autouse=True)
 def _close_the_process_pool():
     yield
-    process_pool(None, None).close()
-    process_pool.cache_clear()
+    shared_pool().close()
+    _SHARED.clear()
 
 
 def calling(tool, code):
