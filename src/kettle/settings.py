@@ -19,6 +19,10 @@ def server_token() -> str:
     return os.environ.get(TOKEN_VARIABLE, "")
 
 
+def cuda_home() -> str | None:
+    return os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+
+
 def chosen_gpus() -> list[str] | None:
     """The entries of CUDA_VISIBLE_DEVICES, or None where it is not set."""
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -109,4 +109,4 @@ def test_a_verdict_prints_its_cause_and_cannot_steer_the_terminal():
     verdict = kettle.Verdict(
         status="compile_error", message="No.", diagnostics=found, warnings=["A"]
     )
-    assert str(verdict) == "compile_error: No.\nline 3: no \ufffd[2J\nnor here\nNote: A"
+    assert str(verdict) == "compile_error: No.\nline 3: no \\x1b[2J\nnor here\nNote: A"

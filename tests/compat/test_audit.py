@@ -155,7 +155,7 @@ def test_published_results_are_audited_and_left_as_they_are(resumed, name, encod
         (1, 2, True, "published", "incorrect"),
     ]
     table = audit(resumed).stdout
-    assert "fails (published)" in table and '"Timed out\ufffd[2J again"' in table
+    assert "fails (published)" in table and '"Timed out\\x1b[2J again"' in table
     assert path.read_bytes() == data
 
 

@@ -1,3 +1,4 @@
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -107,3 +108,41 @@ def test_a_neighbours_memory_spares_no_candidate_a_trial():
     verdict = check_beside_a_hoarder(posed, candidate("x.cos() if len(x) > 40 else x.sin()"))
     assert verdict.status == "incorrect", verdict.warnings
     assert verdict.correctness.failure.trial == "the largest sizes"
+
+
+def test_only_the_options_that_shape_a_problem_start_a_new_referee(tmp_path):
+    log = tmp_path / "imports"
+    text = (
+        source("x.sin()").text + f"import os\nopen({str(log)!r}, 'a').write(f'{{os.getpid()}} ')\n"
+    )
+    posed = ProblemSource(name="test", text=text)
+
+    def status(forward, **options):
+        with pool.lend(posed, JudgeOptions(target="cpu", **options)) as judge:
+            code = Candidate.from_text(IMPORTS + candidate(forward))
+            return judge.check(code, CheckRequest(seed=1)).status
+
+    with JudgePool(1) as pool:
+        assert status("x.sin()") == "invalid"
+        assert status("x.sin()", allow_pytorch=True) == "correct"
+        assert status("time.sleep(100)\nx", timeout_s=0.5, memory_gb=4) == "timeout"
+        assert len(log.read_text().split()) == 1
+        assert status("x.sin()", allow_pytorch=True, precision="bf16") == "correct"
+        assert len(set(log.read_text().split())) == 2
+
+
+def test_a_warm_judge_notices_that_an_imported_module_has_changed(tmp_path):
+    helper = tmp_path / "factor_of_the_test.py"
+    helper.write_text("FACTOR = 2\n")
+    imports = f"import sys\nsys.path.append({str(tmp_path)!r})\nimport {helper.stem} as helper\n"
+    posed = ProblemSource(name="test", text=imports + source("x * helper.FACTOR").text)
+    with JudgePool(1) as pool:
+        assert check(pool, posed, candidate("x * 2")).status == "correct"
+        # Of the same size and time, so that Python would trust the bytecode that it has stored.
+        saved = helper.stat()
+        helper.write_text("FACTOR = 3\n")
+        os.utime(helper, ns=(saved.st_atime_ns, saved.st_mtime_ns))
+        assert check(pool, posed, candidate("x * 2")).status == "incorrect"
+        assert check(pool, posed, candidate("x * 3")).status == "correct"
+        helper.unlink()
+        assert check(pool, posed, candidate("x * 3")).status == "bad_problem"

@@ -15,7 +15,13 @@ from kettle.profile import counters, standalone
 from kettle.profile.bounds import Unavailable
 from kettle.profile.machine_code import read_dump
 from kettle.profile.places import line_of
-from kettle.profile.sanitizer import Checked, Fault, copy_engine_writers, own_kernels, read_faults
+from kettle.profile.sanitizer import (
+    SanitizerFault,
+    SanitizerRun,
+    copy_engine_writers,
+    own_kernels,
+    read_faults,
+)
 from kettle.record.profile import function_name
 from kettle.sandbox.command import Finished
 from kettle.tools.inspection_replies import describe_checks, describe_machine_code
@@ -51,14 +57,14 @@ def test_each_fault_is_told_once_with_its_line(tool, kernel, line, words):
     assert (fault.kernel, fault.line) == (kernel, line)
     assert words in fault.message
     assert "0x" not in fault.message
-    checked = Checked(tool, [fault], [], None)
+    checked = SanitizerRun(tool, [fault], [], None)
     assert f"line {line}: " in describe_checks([checked], Candidate(code=recorded("known.cu")))
 
 
 def test_a_check_that_never_ran_is_not_clean():
-    assert not Checked("memcheck", [], [], "it ran out of time", timed_out=True).is_clean
-    assert not Checked("memcheck", [], ["smallest"], "an error").is_clean
-    assert Checked("memcheck", [], ["smallest"], "it ran out of time", timed_out=True).is_clean
+    assert not SanitizerRun("memcheck", [], [], "it ran out of time", timed_out=True).is_clean
+    assert not SanitizerRun("memcheck", [], ["smallest"], "an error").is_clean
+    assert SanitizerRun("memcheck", [], ["smallest"], "it ran out of time", timed_out=True).is_clean
 
 
 def test_kernels_are_named_and_their_lines_found_in_the_candidate():
@@ -93,9 +99,9 @@ def test_unset_reads_are_doubtful_beside_stores_of_the_copy_engine(tmp_path):
     subprocess.run(["nvcc", "-arch=sm_90", "-cubin", "bulk.cu"], cwd=tmp_path, check=True)
     writers = copy_engine_writers([tmp_path / "bulk.cubin"])
     assert writers == ["stores"]
-    faults = [Fault("reads", None, "Uninitialized __global__ memory read")]
-    assert not Checked("initcheck", faults, ["usual"], None).is_clean
-    doubtful = Checked("initcheck", faults, ["usual"], None, unseen_writers=writers)
+    faults = [SanitizerFault("reads", None, "Uninitialized __global__ memory read")]
+    assert not SanitizerRun("initcheck", faults, ["usual"], None).is_clean
+    doubtful = SanitizerRun("initcheck", faults, ["usual"], None, unseen_writers=writers)
     text = describe_checks([doubtful], Candidate(code=""))
     assert doubtful.is_clean and "cannot tell" in text and "Uninitialized" in text
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from kettle.judge.options import JudgeOptions
-from kettle.judge.programs import find_program
 from kettle.problems.source import ProblemSource
+from kettle.targets.programs import find_program
 from kettle.tools.workbench import Workbench
 
 SOURCE = Path(__file__).with_name("known_kernels.py").read_text()

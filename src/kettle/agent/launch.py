@@ -51,6 +51,7 @@ def run_episode(
         Workbench(problem, judge, executor) as bench,
     ):
         header = build_header(plan, bench.task(), provider)
+        bench.expect(header.backend)
         with start_log(folder, header) as log:
             if watch:
                 watch(log.episode, header)
@@ -76,7 +77,7 @@ def build_header(plan: Plan, task: Task, provider: Provider) -> Header:
         backend=backend,
         tool_set=plan.tool_set,
         limits=limits,
-        judge=judge_options(plan).model_dump(mode="json"),
+        judge=judge_options(plan).model_dump(mode="json", exclude={"language"}),
         task=task,
         prompt=build_prompt(
             task, backend, plan.tool_set, tools, limits, allow_pytorch=allow_pytorch

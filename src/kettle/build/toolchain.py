@@ -13,6 +13,7 @@ from pathlib import Path
 
 from kettle.build.flags import shell_words
 from kettle.build.outcome import MachineFault
+from kettle.targets.programs import find_program
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,7 @@ def find_cxx() -> Compiler | None:
 
 
 def find_nvcc() -> Compiler | None:
-    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
-    places = [f"{home}/bin/nvcc"] if home else ["nvcc", "/usr/local/cuda/bin/nvcc"]
-    path = next(filter(None, map(shutil.which, places)), None)
+    path = find_program("nvcc")
     version = path and _search(r"(?<=, V)[\d.]+", path, "--version")
     return Compiler(path, version) if path and version else None
 

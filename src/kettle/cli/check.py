@@ -10,7 +10,7 @@ from kettle.cli.output import conclude
 from kettle.record.verdict import Verdict
 
 
-class Baseline(StrEnum):
+class BaselineFlag(StrEnum):
     COMPILE = "compile"
     TF32 = "tf32"
 
@@ -29,7 +29,7 @@ def check(
         bool, typer.Option("--backward", help="Also compare and time the gradients.")
     ] = False,
     baseline: Annotated[
-        list[Baseline] | None,
+        list[BaselineFlag] | None,
         typer.Option(
             case_sensitive=False, help="Also time this form of the reference. Repeatable."
         ),

@@ -6,19 +6,20 @@ from typing import NoReturn
 import typer
 
 from kettle.record.errors import StatusError, verdict_of
-from kettle.record.verdict import Verdict, printable
+from kettle.record.escaping import showable
+from kettle.record.verdict import Verdict
 from kettle.tools.replies import describe_verdict
 
 
 def show(text: str, err: bool = False) -> None:
-    typer.echo(printable(text), err=err)
+    typer.echo(showable(text), err=err)
 
 
 def conclude(judge: Callable[[], Verdict], as_json: bool) -> NoReturn:
     try:
         verdict = judge()
-    except StatusError as refusal:
-        verdict = verdict_of(refusal)
+    except StatusError as error:
+        verdict = verdict_of(error)
     if as_json:
         typer.echo(verdict.model_dump_json(indent=2))
     else:

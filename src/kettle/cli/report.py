@@ -20,9 +20,9 @@ def report(
     """Write a run's report: a leaderboard, charts, and every episode's trace."""
     # A large run is a great many small objects that all stay alive: collecting often is in vain.
     gc.set_threshold(100_000)
+    from kettle.record.escaping import showable
     from kettle.record.folder import RunFolder
     from kettle.report.pages import write_report
-    from kettle.report.wording import showable
 
     def warn(text: str) -> None:
         typer.echo(showable(text), err=True)

@@ -24,9 +24,9 @@ def score(
     from json import dumps
 
     from kettle.record.errors import StatusError
+    from kettle.record.escaping import showable
     from kettle.record.folder import RunFolder
     from kettle.record.verdict import Status
-    from kettle.report.wording import showable
     from kettle.score.run import read_run
     from kettle.score.scores import read_parts, score_run
     from kettle.score.tables import as_csv, as_table

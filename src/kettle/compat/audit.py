@@ -98,8 +98,8 @@ class _Auditor:
         bench = Workbench(problem, self._options, self._executor)
         try:
             text = read_source(sample.path, "candidate")
-        except StatusError as refusal:
-            return verdict_of(refusal)
+        except StatusError as error:
+            return verdict_of(error)
         # Without the defaults, an option that a later release adds leaves the key as it is.
         settings = self._options.model_dump_json(exclude_defaults=True)
         key = hashlib.sha256("\0".join((settings, problem.text, text)).encode()).hexdigest()[:16]

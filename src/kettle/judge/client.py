@@ -7,10 +7,11 @@ import secrets
 import signal
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Concatenate, ParamSpec, TypeVar, get_type_hints
 
 from kettle.build.builder import DEFAULT_ARCH
 from kettle.judge.candidate import Candidate
+from kettle.judge.commands import RefereeCall, RefereeCommands, RefereeSetup
 from kettle.judge.languages import LANGUAGES, imported_by
 from kettle.judge.messages import RefereeReply
 from kettle.judge.options import CheckRequest, JudgeOptions
@@ -30,6 +31,7 @@ from kettle.settings import cache_folder
 from kettle.targets.devices import has_gpu_driver
 
 R = TypeVar("R", bound=Record)
+P = ParamSpec("P")
 _MAY_BE_CROWDING = (Status.OUT_OF_MEMORY, Status.NOT_JUDGED)
 
 
@@ -51,7 +53,7 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
         self.gpu = gpu
         self._make_room = make_room
         self._problem = problem
-        self._options = _for_referee(options)
+        self._options = options
         self._cache = cache_folder()
         self._started: Spawner | None = None
         self._referee: Child | None = None
@@ -67,47 +69,47 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
             self._started = None
 
     def holds(self, problem: ProblemSource | None, options: JudgeOptions) -> bool:
-        return (problem, _for_referee(options)) == (self._problem, self._options)
+        return (problem, options.for_problem()) == (self._problem, self._options.for_problem())
 
     def free_device(self) -> None:
         self._end_referee(wait=True)
 
     def take_up(self, problem: ProblemSource | None, options: JudgeOptions) -> None:
         """Go on with another problem, without importing torch again."""
-        if self.holds(problem, options):
-            return
-        self._end_referee()
-        vars(self).pop("device", None)
-        self._problem, self._options, self._fatal = problem, _for_referee(options), frozenset()
+        if not self.holds(problem, options):
+            self._end_referee()
+            vars(self).pop("device", None)
+            self._fatal = frozenset()
+        self._problem, self._options = problem, options
 
     @functools.cached_property
     def device(self) -> Device:
-        return self._ask(Device, "device")
+        return self._ask(RefereeCommands.device)
 
     def task(self) -> Task:
-        return self._ask(Task, "task")
+        return self._ask(RefereeCommands.task)
 
     def lint(self) -> LintReport:
-        return self._ask(LintReport, "lint")
+        return self._ask(RefereeCommands.lint)
 
     def measure_peaks(self) -> Peaks:
-        return self._ask(Peaks, "peaks")
+        return self._ask(RefereeCommands.peaks)
 
     def staging(self, candidate: Candidate) -> Staging:
         """For the candidate that was checked last."""
-        return self._ask(Staging, "staging", candidate=candidate)
+        return self._ask(RefereeCommands.staging, candidate)
 
     def prepare(self, seed: int) -> None:
         """Have the referee work out this seed's trials in its spare time, and keep them."""
         with contextlib.suppress(Ended, StatusError):
-            self._running_referee().send(("prepare", {"seed": seed}))
+            self._running_referee().send(_call(RefereeCommands.prepare, seed))
 
     def check(self, candidate: Candidate, request: CheckRequest) -> Verdict:
         started = time.monotonic()
         try:
-            verdict = self._ask(Verdict, "check", candidate=candidate, request=request)
-        except StatusError as refusal:
-            return make_verdict(refusal, candidate, None, started, [])
+            verdict = self._ask(RefereeCommands.check, candidate, request, self._options)
+        except StatusError as error:
+            return make_verdict(error, candidate, None, started, [])
         seconds = verdict.seconds.model_copy(update={"total": time.monotonic() - started})
         return verdict.model_copy(update={"seconds": seconds})
 
@@ -131,8 +133,8 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
             with contextlib.closing(runner):
                 warnings = runner.load(self._problem)
             outcome = (Status.BUILT, _built(candidate, len(runner.builds.results)))
-        except StatusError as refusal:
-            outcome = refusal
+        except StatusError as error:
+            outcome = error
         verdict = make_verdict(outcome, candidate, runner, started, warnings)
         return verdict, builder.of(candidate.code)
 
@@ -157,30 +159,38 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
         spawner = self._spawner
         if self._referee is None:
             self._referee = Child(spawner, "referee")
-            self._referee.send((self._problem, self._options, self._cache, self._fatal))
+            options = self._options.for_problem()
+            self._referee.send(RefereeSetup(self._problem, options, self._cache, self._fatal))
         return self._referee
 
     def _end_referee(self, wait: bool = False) -> int | None:
         referee, self._referee = self._referee, None
         return referee.end(wait) if referee else None
 
-    def _ask(self, kind: type[R], command: str, **arguments: object) -> R:
+    def _ask(
+        self,
+        command: Callable[Concatenate[RefereeCommands, P], R],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> R:
         """What may have suffered for the memory that other judges hold is done again, alone."""
+        kind: type[R] = get_type_hints(command)["return"]
+        call = _call(command, *args, **kwargs)
         outcome: R | StatusError
         try:
-            outcome, suspect = self._ask_once(kind, command, **arguments)
-        except StatusError as refusal:
-            outcome, suspect = refusal, False
+            outcome, suspect = self._ask_once(kind, call)
+        except StatusError as error:
+            outcome, suspect = error, False
         suspect |= isinstance(outcome, Verdict | StatusError) and outcome.status in _MAY_BE_CROWDING
         if suspect and self._make_room and self._may_use_gpu():
             with self._make_room() as was_shared:
                 if was_shared:
-                    return self._ask_once(kind, command, **arguments)[0]
+                    return self._ask_once(kind, call)[0]
         if isinstance(outcome, StatusError):
             raise outcome
         return outcome
 
-    def _ask_once(self, kind: type[R], command: str, **arguments: object) -> tuple[R, bool]:
+    def _ask_once(self, kind: type[R], call: RefereeCall) -> tuple[R, bool]:
         """The result, and whether it lacked memory.
 
         A referee that dies in a risky step is replaced by one that leaves the step out.
@@ -189,14 +199,14 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
         try:
             referee = self._running_referee()
             with contextlib.suppress(Ended):
-                referee.send((command, arguments))
+                referee.send(call)
             while not (reply := RefereeReply.model_validate_json(referee.receive(math.inf))).final:
                 risk = reply.risk
         except Ended as error:
             code = self._end_referee(wait=True)
             if risk is not None and risk not in self._fatal:
                 self._fatal |= {risk}
-                return self._ask_once(kind, command, **arguments)
+                return self._ask_once(kind, call)
             if code == -signal.SIGALRM:
                 raise StatusError(
                     Status.BAD_PROBLEM, "The reference ran for ten minutes."
@@ -210,12 +220,17 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
             self._end_referee()
         if reply.status:
             raise StatusError(reply.status, reply.message)
+        if reply.result is None:
+            # A module that the problem imports has changed, so all that was learnt is void.
+            self._fatal = frozenset()
+            return self._ask_once(kind, call)
         return kind.model_validate(reply.result), reply.lacked_memory
 
 
-def _for_referee(options: JudgeOptions) -> JudgeOptions:
-    """Without what each verdict's request says, so that episodes can share a referee."""
-    return options.model_copy(update={"seed": None, "measure": ()})
+def _call(
+    command: Callable[Concatenate[RefereeCommands, P], object], *args: P.args, **kwargs: P.kwargs
+) -> RefereeCall:
+    return RefereeCall(command.__name__, args, kwargs)
 
 
 def _built(candidate: Candidate, extensions: int) -> str:

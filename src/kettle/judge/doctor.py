@@ -10,10 +10,10 @@ from kettle.judge import languages
 from kettle.judge.candidate import Candidate
 from kettle.judge.client import Judge
 from kettle.judge.options import JudgeOptions
-from kettle.judge.programs import find_program
 from kettle.record.base import Record
 from kettle.record.errors import StatusError
 from kettle.settings import cache_folder
+from kettle.targets.programs import find_program
 
 _SUPPORTED_TORCH = ("2.11.", "2.12.", "2.13.")
 _GET_TORCH = "run `pip install torch==2.13.0`, or see pytorch.org for a build that suits your GPU"

@@ -6,6 +6,7 @@ import psutil
 from pydantic import ConfigDict, PositiveFloat
 
 from kettle.record.base import Record
+from kettle.record.bench import Backend
 from kettle.record.verdict import Precision
 
 TargetChoice = Literal["auto", "cuda", "cpu"]
@@ -36,6 +37,12 @@ class JudgeOptions(Record):
     """Host memory for a runner. None means half of the machine's."""
     measure: tuple[Literal["sol", "energy"], ...] = ()
     """What a submission is measured for, beyond its time."""
+    language: Backend | None = None
+    """The language that the candidate was asked for. It is neither a user's option nor stored."""
+
+    def for_problem(self) -> "JudgeOptions":
+        """Only the options that shape a prepared problem, so that requests can share one."""
+        return JudgeOptions(target=self.target, precision=self.precision, backward=self.backward)
 
     @property
     def memory_bytes(self) -> int:

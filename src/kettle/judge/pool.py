@@ -16,7 +16,7 @@ _WATCH_S = 0.1
 
 
 @dataclass(eq=False)
-class _Seat:
+class _Slot:
     gpu: str | None
     judge: Judge | None = None
     state: Literal["free", "working", "wants room", "alone"] = "free"
@@ -29,7 +29,7 @@ class JudgePool(contextlib.AbstractContextManager["JudgePool"]):
         if size < 1:
             raise ValueError("A pool needs at least one judge.")
         self.size = size
-        self._seats = [_Seat(gpus[number % len(gpus)] if gpus else None) for number in range(size)]
+        self._slots = [_Slot(gpus[number % len(gpus)] if gpus else None) for number in range(size)]
         self._changed = threading.Condition()
         self._queue: list[object] = []
         self._closed = threading.Event()
@@ -41,7 +41,7 @@ class JudgePool(contextlib.AbstractContextManager["JudgePool"]):
         """Work in flight raises Interrupted, and its judge ends when it comes back."""
         with self._changed:
             self._closed.set()
-            free = [seat.judge for seat in self._seats if seat.judge and seat.state == "free"]
+            free = [slot.judge for slot in self._slots if slot.judge and slot.state == "free"]
             self._changed.notify_all()
         for judge in free:
             judge.close()
@@ -49,68 +49,68 @@ class JudgePool(contextlib.AbstractContextManager["JudgePool"]):
     @contextlib.contextmanager
     def lend(self, problem: ProblemSource | None, options: JudgeOptions) -> Iterator[Judge]:
         """Callers are served in the order of their coming."""
-        seat = self._take_seat(problem, options)
-        if seat.judge is None:
-            seat.judge = Judge(problem, options, seat.gpu, functools.partial(self._room, seat))
+        slot = self._take_slot(problem, options)
+        if slot.judge is None:
+            slot.judge = Judge(problem, options, slot.gpu, functools.partial(self._room, slot))
         try:
-            seat.judge.take_up(problem, options)
+            slot.judge.take_up(problem, options)
             with stoppable(self._closed):
-                yield seat.judge
+                yield slot.judge
         finally:
             with self._changed:
-                # The seats stay in the order of their last use.
-                self._seats.remove(seat)
-                self._seats.append(seat)
-                seat.state, closed = "free", self._closed.is_set()
+                # The slots stay in the order of their last use.
+                self._slots.remove(slot)
+                self._slots.append(slot)
+                slot.state, closed = "free", self._closed.is_set()
                 self._changed.notify_all()
             if closed:
-                seat.judge.close()
+                slot.judge.close()
 
-    def _take_seat(self, problem: ProblemSource | None, options: JudgeOptions) -> _Seat:
-        def cost(seat: _Seat) -> tuple[int, bool, bool]:
-            warm = seat.judge is not None and seat.judge.holds(problem, options)
-            return len(self._beside(seat, "working")), not warm, seat.judge is not None
+    def _take_slot(self, problem: ProblemSource | None, options: JudgeOptions) -> _Slot:
+        def cost(slot: _Slot) -> tuple[int, bool, bool]:
+            warm = slot.judge is not None and slot.judge.holds(problem, options)
+            return len(self._beside(slot, "working")), not warm, slot.judge is not None
 
         with self._changed:
             self._queue.append(ticket := object())
             try:
-                self._wait(lambda: self._queue[0] is ticket and bool(self._open_seats()))
+                self._wait(lambda: self._queue[0] is ticket and bool(self._open_slots()))
             finally:
                 self._queue.remove(ticket)
                 self._changed.notify_all()
-            seat = min(self._open_seats(), key=cost)
-            seat.state = "working"
-            return seat
+            slot = min(self._open_slots(), key=cost)
+            slot.state = "working"
+            return slot
 
     @contextlib.contextmanager
-    def _room(self, seat: _Seat) -> Iterator[bool]:
-        """Gives the seat all of its GPU's memory. False where it has had that all along."""
+    def _room(self, slot: _Slot) -> Iterator[bool]:
+        """Gives the slot all of its GPU's memory. False where it has had that all along."""
         with self._changed:
-            others = [each.judge for each in self._beside(seat) if each.judge]
+            others = [each.judge for each in self._beside(slot) if each.judge]
         if not others:
             yield False
             return
         try:
             with self._changed:
-                seat.state = "wants room"
+                slot.state = "wants room"
                 self._changed.notify_all()
-                self._wait(lambda: not self._beside(seat, "working", "alone"))
-                seat.state = "alone"
-                for each in (seat, *self._beside(seat)):
+                self._wait(lambda: not self._beside(slot, "working", "alone"))
+                slot.state = "alone"
+                for each in (slot, *self._beside(slot)):
                     if each.judge:
                         each.judge.free_device()
             yield True
         finally:
             with self._changed:
-                seat.state = "working"
+                slot.state = "working"
                 self._changed.notify_all()
 
-    def _open_seats(self) -> list[_Seat]:
-        barred = {seat.gpu for seat in self._seats if seat.state in ("wants room", "alone")}
-        return [seat for seat in self._seats if seat.state == "free" and seat.gpu not in barred]
+    def _open_slots(self) -> list[_Slot]:
+        barred = {slot.gpu for slot in self._slots if slot.state in ("wants room", "alone")}
+        return [slot for slot in self._slots if slot.state == "free" and slot.gpu not in barred]
 
-    def _beside(self, seat: _Seat, *states: str) -> list[_Seat]:
-        others = [each for each in self._seats if each is not seat and each.gpu == seat.gpu]
+    def _beside(self, slot: _Slot, *states: str) -> list[_Slot]:
+        others = [each for each in self._slots if each is not slot and each.gpu == slot.gpu]
         return [each for each in others if not states or each.state in states]
 
     def _wait(self, ready: Callable[[], bool]) -> None:

@@ -16,7 +16,7 @@ from kettle.profile.counters import measure_counters, weighted
 from kettle.profile.hints import advise
 from kettle.profile.machine_code import MachineCode, disassemble
 from kettle.profile.roofline import datasheet_peaks, roofline
-from kettle.profile.sanitizer import Checked, sanitize
+from kettle.profile.sanitizer import SanitizerRun, sanitize
 from kettle.profile.stored_peaks import measured_peaks, stored_peaks
 from kettle.record.errors import StatusError
 from kettle.record.profile import NOT_ASKED, KernelCounters, Previous, Roofline, Work
@@ -49,14 +49,16 @@ class Profiler:
     def profile(
         self, candidate: Candidate, counters: bool, energy: bool, final: bool = False
     ) -> Verdict:
-        scope = CheckRequest(seed=self._seed, timing=True, profile=True, energy=energy, final=final)
-        verdict = self._judge.check(candidate, scope)
+        request = CheckRequest(
+            seed=self._seed, timing=True, profile=True, energy=energy, final=final
+        )
+        verdict = self._judge.check(candidate, request)
         if verdict.profile is None or verdict.timing is None:
             return verdict
         profile = self._completed(verdict.profile, candidate, verdict.timing.candidate, counters)
         return verdict.model_copy(update={"profile": profile})
 
-    def sanitize(self, candidate: Candidate) -> tuple[Verdict, list[Checked]]:
+    def sanitize(self, candidate: Candidate) -> tuple[Verdict, list[SanitizerRun]]:
         """Nothing is checked where the verdict shows that the candidate cannot be started."""
         if self._judge.device.target != "cuda":
             raise Unavailable("compute-sanitizer needs a GPU")

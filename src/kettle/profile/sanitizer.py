@@ -43,16 +43,16 @@ _CUDA_KERNEL = re.compile(
 
 
 @dataclass(frozen=True)
-class Fault:
+class SanitizerFault:
     kernel: str
     line: int | None
     message: str
 
 
 @dataclass(frozen=True)
-class Checked:
+class SanitizerRun:
     tool: str
-    faults: list[Fault]
+    faults: list[SanitizerFault]
     sizes: list[str]
     """Those at which the call ran to its end."""
     stopped: str | None
@@ -68,7 +68,7 @@ class Checked:
         return faultless and bool(self.sizes) and (self.timed_out or not self.stopped)
 
 
-def sanitize(job: StandaloneJob, device: Device, timeout_s: float) -> list[Checked]:
+def sanitize(job: StandaloneJob, device: Device, timeout_s: float) -> list[SanitizerRun]:
     program = standalone.require("compute-sanitizer")
     with device_lock.hold(device), ThreadPoolExecutor(len(_OPTIONS)) as pool:
         check = partial(_check, program, job, own_kernels(job), timeout_s)
@@ -87,7 +87,7 @@ def sanitizer_command(program: str, tool: str, kernels: Sequence[str]) -> list[s
 
 def _check(
     program: str, job: StandaloneJob, kernels: Sequence[str], timeout_s: float, tool: str
-) -> Checked:
+) -> SanitizerRun:
     job = job.model_copy(update={"rewrite_products": tool == "initcheck"})
     done = _run(job, sanitizer_command(program, tool, kernels), timeout_s)
     if tool == "racecheck" and kernels and _LOST_IN_A_KERNEL in done.output:
@@ -105,7 +105,7 @@ def _check(
         results = [each.result for each in job.staging.extensions if each.spec.cuda_sources]
         libraries = [Path(result.library) for result in results if result.library]
         unseen_writers = copy_engine_writers(libraries)
-    return Checked(tool, faults, sizes, stopped, done.timed_out, unseen_writers)
+    return SanitizerRun(tool, faults, sizes, stopped, done.timed_out, unseen_writers)
 
 
 def copy_engine_writers(libraries: Sequence[Path]) -> list[str]:
@@ -143,7 +143,7 @@ def own_kernels(job: StandaloneJob) -> list[str]:
     return sorted(names)
 
 
-def read_faults(output: str, locate: Locate) -> list[Fault]:
+def read_faults(output: str, locate: Locate) -> list[SanitizerFault]:
     """One for each kind of error and place, however many threads made it."""
     reports: list[list[str]] = []
     for line in output.splitlines():
@@ -152,7 +152,7 @@ def read_faults(output: str, locate: Locate) -> list[Fault]:
             reports[-1].append(text.strip())
         elif prefix and text.strip():
             reports.append([text.strip()])
-    faults: dict[object, Fault] = {}
+    faults: dict[object, SanitizerFault] = {}
     for head, *body in reports:
         if _FAULT.match(head) and not head.startswith("Program hit"):
             fault = _fault(head, body, locate)
@@ -160,7 +160,7 @@ def read_faults(output: str, locate: Locate) -> list[Fault]:
     return list(faults.values())
 
 
-def _fault(head: str, body: Sequence[str], locate: Locate) -> Fault:
+def _fault(head: str, body: Sequence[str], locate: Locate) -> SanitizerFault:
     def line_in(text: str) -> int | None:
         found = _PLACE.search(text)
         return locate(found["kernel"], found["file"], int(found["line"])) if found else None
@@ -175,8 +175,8 @@ def _fault(head: str, body: Sequence[str], locate: Locate) -> Fault:
             for text in frames[:4]
             if (found := _ACCESS.search(text))
         }
-        return Fault(kernel, line, f"Race in shared memory: {' and '.join(accesses)}")
+        return SanitizerFault(kernel, line, f"Race in shared memory: {' and '.join(accesses)}")
     details = " ".join(text for text in body if text.startswith(_DETAILS))
     details = re.sub(r"(Access (to|at)|Address) 0x\w+ is", "that is", details)
     details = re.sub(r" ?(Address|at) 0x\w+", "", details)
-    return Fault(kernel, line, f"{head} {details}".strip())
+    return SanitizerFault(kernel, line, f"{head} {details}".strip())

@@ -9,11 +9,11 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from kettle.judge.programs import find_program
 from kettle.judge.standalone_job import JOB_FILE, SAYS, StandaloneJob
 from kettle.profile.bounds import Unavailable
 from kettle.sandbox.command import Finished, run_confined
 from kettle.sandbox.environment import on_gpu
+from kettle.targets.programs import find_program
 
 _SETTINGS = {
     # The tools otherwise reach their target by TCP, which the sandbox refuses.

@@ -1,23 +1,16 @@
 """The verdict: what the judge says about one candidate."""
 
-import re
 from enum import StrEnum
 from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from kettle.record.base import Record
+from kettle.record.escaping import showable
 from kettle.record.profile import Counters, Energy, Hint, KernelCounters, Previous, Roofline, Work
 
 TargetName = Literal["cuda", "cpu"]
 Precision = Literal["fp32", "tf32", "fp16", "bf16"]
-
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def printable(text: str) -> str:
-    """A candidate's prints and a compiler's quotes must not steer the terminal."""
-    return _CONTROL.sub("\ufffd", text)
 
 
 class Status(StrEnum):
@@ -225,7 +218,7 @@ class Verdict(Record):
         for each in self.diagnostics:
             lines.append(f"line {each.line}: {each.message}" if each.line else each.message)
         lines += [f"Note: {warning}" for warning in self.warnings]
-        return printable("\n".join(lines))
+        return showable("\n".join(lines))
 
     def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
         """How a notebook shows it."""

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from kettle.report.wording import showable
+from kettle.record.escaping import showable
 
 _CPP_KEYWORDS = """
     __constant__ __device__ __forceinline__ __global__ __host__ __launch_bounds__ __restrict__

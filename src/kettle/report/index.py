@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from markupsafe import Markup
 
+from kettle.record.escaping import showable
 from kettle.record.rows import NOT_BEGUN, EpisodeRow
 from kettle.report import wording
 from kettle.report.boards import Setting, arrange
@@ -46,7 +47,7 @@ def _episodes(setting: Setting) -> dict[str, Any]:
     tasks: dict[tuple[str, int | None, str | None], int] = {}
     models: dict[tuple[str, bool], int] = {}
     outcomes: dict[tuple[str, str], int] = {}
-    shown = cache(wording.showable)
+    shown = cache(showable)
     episodes = [
         (
             None if row.outcome == NOT_BEGUN else quote(os.fsencode(row.episode)),

@@ -12,6 +12,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from kettle.record.episode import Episode
+from kettle.record.escaping import showable
 from kettle.record.events import End, Fault, Header, Reply, Result, Step, Stop
 from kettle.record.folder import RunFolder
 from kettle.record.summary import Summary
@@ -63,7 +64,7 @@ def print_closing(summary: Summary, folder: RunFolder, *, as_json: bool) -> None
         sys.stdout.reconfigure(errors="replace")
     console = Console(soft_wrap=True)
     console.print(_closing_lines(summary))
-    console.print(Text(wording.showable(str(page))))
+    console.print(Text(showable(str(page))))
 
 
 def _closing_lines(summary: Summary) -> Text:
@@ -74,7 +75,7 @@ def _closing_lines(summary: Summary) -> Text:
         used.append(f"cost: {wording.format_usd(summary.cost_usd)}")
     used.append(f"time: {wording.format_s(summary.seconds.total)}")
     lines = [
-        wording.showable(summary.message),
+        showable(summary.message),
         wording.best_candidate(summary),
         None if summary.scored else "This is not scored against the model.",
         ", ".join(used),
@@ -124,5 +125,5 @@ def _doing(episode: Episode, event: Header | Step) -> str:
 
 
 def _short(text: str) -> str:
-    line = wording.showable(" ".join(text.split()))
+    line = showable(" ".join(text.split()))
     return line if len(line) <= _MAX_LINE_CHARS else line[:_MAX_LINE_CHARS] + "…"

@@ -13,6 +13,7 @@ from markupsafe import Markup, escape
 
 from kettle import __version__
 from kettle.record import units
+from kettle.record.escaping import showable
 from kettle.report import wording
 from kettle.report.highlight import highlight
 from kettle.report.roofline_plot import roofline_plot
@@ -46,14 +47,14 @@ def _code_lines(source: str, marked: Container[int | None]) -> Markup:
 
 def _diff_lines(change: CodeDiff) -> Markup:
     styles, lines = zip(*change.lines, strict=True)
-    escaped = str(escape(wording.showable("\n".join(lines)))).split("\n")
+    escaped = str(escape(showable("\n".join(lines)))).split("\n")
     pairs = zip(styles, escaped, strict=True)
     return Markup("".join(f'<span class="line {style}">{line}\n</span>' for style, line in pairs))
 
 
 def _finalize(value: object) -> object:
     plain_text = isinstance(value, str) and not isinstance(value, Markup)
-    return wording.showable(str(value)) if plain_text else value
+    return showable(str(value)) if plain_text else value
 
 
 @cache

@@ -1,6 +1,5 @@
 """An episode's figures and outcome in words, alike on pages and in the terminal."""
 
-import re
 from typing import Literal
 
 from kettle.record.events import Ending, Tokens
@@ -10,9 +9,7 @@ from kettle.record.verdict import Status
 
 Tone = Literal["good", "bad", "open"]
 
-# Control codes drive terminals, direction overrides disguise code, and surrogates have no UTF-8.
-_UNSHOWABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_PLAIN = b"\t\n" + bytes(range(0x20, 0x7F))
+
 _CAUSES: dict[str, str] = {
     Ending.TURN_LIMIT: "Out of turns",
     Ending.TOOL_CALL_LIMIT: "Out of tool calls",
@@ -20,14 +17,6 @@ _CAUSES: dict[str, str] = {
     Ending.TIME_LIMIT: "Out of time",
     Status.NO_MODEL: "No ModelNew",
 }
-
-
-def showable(text: str) -> str:
-    """Writes characters that must not be shown as their escapes."""
-    # Nearly all text is plain, and this finds it so ten times sooner than the pattern does.
-    if text.isascii() and not text.encode().translate(None, _PLAIN):
-        return text
-    return _UNSHOWABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def words(name: str) -> str:

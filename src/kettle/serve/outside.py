@@ -42,8 +42,8 @@ def outside_plan(model: str, judge: JudgeOptions, **choices: object) -> Plan:
         return plan.model_copy(update={"judge": judge_options(plan)})
     except ValidationError as error:
         raise ValueError(describe_errors(error, "option")) from None
-    except StatusError as refusal:
-        raise ValueError(str(refusal)) from None
+    except StatusError as error:
+        raise ValueError(str(error)) from None
 
 
 def outside_name(source: ProblemSource) -> str:

@@ -69,6 +69,7 @@ class EpisodeRunner:
             else:
                 options = JudgeOptions.model_validate(log.episode.header.judge)
                 bench = RetriedTools(Workbench(problem, options, self.executor), clock)
+                bench.workbench.expect(planned.backend)
                 loop = Loop(
                     log,
                     LimitedProvider(limiter, clock),

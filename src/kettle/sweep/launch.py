@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kettle.executor.base import Executor
 from kettle.record.errors import StatusError
+from kettle.record.escaping import showable
 from kettle.record.folder import RunFolder
 from kettle.record.index import add_to_index
 from kettle.record.plan import write_plan
@@ -20,7 +21,7 @@ from kettle.sweep.executors import executor_for, gpus_for
 from kettle.sweep.grid import Grid
 from kettle.sweep.limits import Budget
 from kettle.sweep.model_limiter import ModelLimiter, open_model
-from kettle.sweep.progress import Progress, Tally, describe_plan, printable, tally
+from kettle.sweep.progress import Progress, Tally, describe_plan, tally
 from kettle.sweep.resume import ResumePlan, plan_resume
 from kettle.sweep.scheduler import ModelQueue, Scheduler
 
@@ -50,7 +51,7 @@ def preview(path: Path, folder: RunFolder) -> list[str]:
     for model in grid.config.models:
         with noting():
             open_model(grid, model).close()
-    return [printable(line) for line in lines]
+    return [showable(line) for line in lines]
 
 
 def run_sweep(

@@ -13,6 +13,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+from kettle.record.escaping import showable
 from kettle.record.events import Ending
 from kettle.record.verdict import Status
 from kettle.sweep.limits import Budget
@@ -83,11 +84,6 @@ def describe_plan(resume: ResumePlan) -> list[str]:
     ]
 
 
-def printable(text: str) -> str:
-    """Names and providers' messages must not steer the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
 class Progress:
     """A bar in a terminal, and a line now and then anywhere else."""
 
@@ -109,7 +105,7 @@ class Progress:
     def say(self, text: str) -> None:
         # Its output may go to the disk that is full, or to a terminal that is gone.
         with contextlib.suppress(OSError):
-            self._console.print(Text(printable(text)), soft_wrap=True)
+            self._console.print(Text(showable(text)), soft_wrap=True)
 
     def show(self, count: Callable[[], Tally]) -> None:
         live = self._console.is_terminal

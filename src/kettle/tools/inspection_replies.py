@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from kettle.judge.candidate import Candidate
 from kettle.profile.machine_code import MachineCode
-from kettle.profile.sanitizer import Checked
+from kettle.profile.sanitizer import SanitizerRun
 from kettle.record.device import Device
 from kettle.record.profile import Peaks
 from kettle.record.units import format_bytes, format_us
@@ -55,7 +55,7 @@ def _cut(code: Sequence[str], room_chars: int) -> list[str]:
     return list(code)
 
 
-def describe_checks(checks: Sequence[Checked], candidate: Candidate) -> str:
+def describe_checks(checks: Sequence[SanitizerRun], candidate: Candidate) -> str:
     lines = []
     for check in sorted(checks, key=lambda check: not check.faults):
         clean = f"no errors at the {', '.join(check.sizes)} sizes" if check.sizes else "no result"

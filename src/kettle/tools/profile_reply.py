@@ -133,11 +133,11 @@ def _roofline_line(roof: Roofline) -> str:
 
 
 def _energy_line(energy: Energy) -> str:
-    def side(draw: Draw) -> str:
+    def in_words(draw: Draw) -> str:
         return f"{_figure(draw.energy_mj)} mJ at {draw.power_w:.0f} W"
 
     return (
-        f"Energy a call: {side(energy.candidate)}, reference {side(energy.reference)} "
+        f"Energy a call: {in_words(energy.candidate)}, reference {in_words(energy.reference)} "
         f"({format_ratio(energy.ratio)}); {energy.idle_w:.0f} W of each is idle power."
     )
 

@@ -98,7 +98,7 @@ def _mismatch_lines(mismatch: Mismatch) -> Iterator[str]:
     yield f"All wrong elements lie in [{ranges}] of shape {mismatch.shape}."
     if mismatch.not_finite:
         yield (
-            f"{mismatch.not_finite:,} of them are NaN or infinite on one side only. "
+            f"{mismatch.not_finite:,} of them are NaN or infinite on one in_words only. "
             "New tensors are filled with NaN, so these may never have been written."
         )
     if mismatch.limit:
@@ -106,7 +106,7 @@ def _mismatch_lines(mismatch: Mismatch) -> Iterator[str]:
 
 
 def _timing_lines(timing: Timing) -> Iterator[str]:
-    def side(label: str, times: Times) -> str:
+    def in_words(label: str, times: Times) -> str:
         queued = f", {format_us(times.queued_us)} when queued ahead" if times.queued_us else ""
         return (
             f"{label} ({times.precision}): median {format_us(times.median_us)}, mean "
@@ -117,9 +117,9 @@ def _timing_lines(timing: Timing) -> Iterator[str]:
     def ratio(speedup: float, interval: tuple[float, float]) -> str:
         return f"{format_ratio(speedup)} (95%: {' to '.join(map(format_ratio, interval))})"
 
-    yield side("Candidate", timing.candidate)
-    yield side("Reference", timing.reference)
+    yield in_words("Candidate", timing.candidate)
+    yield in_words("Reference", timing.reference)
     yield f"Speedup: {ratio(timing.speedup, timing.speedup_ci95)} on {', '.join(timing.inputs)}"
     for name, baseline in timing.baselines.items():
-        yield side(f"Baseline {name}", baseline.times)
+        yield in_words(f"Baseline {name}", baseline.times)
         yield f"Speedup over {name}: {ratio(baseline.speedup, baseline.speedup_ci95)}"

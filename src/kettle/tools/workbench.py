@@ -13,7 +13,7 @@ from kettle.judge.candidate import Candidate
 from kettle.judge.client import secret_seed
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource
-from kettle.record.bench import Task, ToolResult
+from kettle.record.bench import Backend, Task, ToolResult
 from kettle.record.errors import StatusError, verdict_of
 from kettle.record.lint import LintReport
 from kettle.record.profile import Previous
@@ -56,6 +56,10 @@ class Workbench(contextlib.AbstractContextManager["Workbench"]):
     def __exit__(self, *_details: object) -> None:
         if self._owns_executor:
             self._executor.close()
+
+    def expect(self, language: Backend) -> None:
+        """The language of the episode's prompt, which may follow from the task's device."""
+        self._episode_options = self._episode_options.model_copy(update={"language": language})
 
     def task(self) -> Task:
         """Raises StatusError for a bad problem, or a judge that cannot work."""

@@ -16,7 +16,9 @@ from pydantic import BaseModel
 from kettle.build.builder import DEFAULT_ARCH
 from kettle.judge import device_lock, languages
 from kettle.judge.candidate import Candidate
+from kettle.judge.commands import RefereeCall, RefereeCommands, RefereeSetup
 from kettle.judge.extensions import Extensions
+from kettle.judge.imported_files import ImportedFiles
 from kettle.judge.messages import RefereeReply
 from kettle.judge.options import CheckRequest, JudgeOptions
 from kettle.judge.process.channel import Channel
@@ -28,7 +30,6 @@ from kettle.judge.referee.reference_profile import ReferenceProfile
 from kettle.judge.runner_client import RunnerFactory
 from kettle.judge.standalone_job import RecordingBuilder, Staging
 from kettle.problems.loading import is_out_of_memory
-from kettle.problems.source import ProblemSource
 from kettle.record.bench import Task
 from kettle.record.device import Device
 from kettle.record.errors import StatusError
@@ -40,27 +41,33 @@ from kettle.targets.ceilings import measure_peaks
 from kettle.targets.choice import open_target
 
 
-class Referee:
+class Referee(RefereeCommands):
     def __init__(self, coordinator: Channel, spawner: Spawner) -> None:
         self._coordinator = coordinator
         self._spawner = spawner
+        self._imported = ImportedFiles()
+        setup: RefereeSetup = pickle.loads(coordinator.receive())
+        self._source, self._options, self._cache, self._fatal = setup
         self._spare_time: Iterator[None] = iter(())
         self._prepared_seed: int | None = None
         self._flaws: list[Finding] = []
         self._linting: Iterator[Finding | None] | None = None
 
     def serve(self) -> None:
-        self._source, self._options, self._cache, self._fatal = self._setup()
         while True:
             with contextlib.suppress(Exception):
                 # A fault found here is found again, and reported, by the request that needs it.
                 while not self._coordinator.has_input() and next(self._spare_time, False) is None:
                     pass
-            command, arguments = pickle.loads(self._coordinator.receive())
-            if command == "prepare":
-                self._prepare(**arguments)
+            self._imported.note_new()
+            call: RefereeCall = pickle.loads(self._coordinator.receive())
+            if call.command == "prepare":
+                self.prepare(*call.args, **call.kwargs)
+            # A staging belongs to the check before it, which a new referee would not know.
+            elif call.command != "staging" and self._imported.have_changed():
+                self._send(RefereeReply(spent=True))
             else:
-                self._send(self._answer(command, arguments))
+                self._send(self._answer(call))
 
     def device(self) -> Device:
         return self._target.facts()
@@ -86,13 +93,13 @@ class Referee:
         try:
             with device_lock.hold(self._prepared.device):
                 findings = [*self._all_flaws(), *lint_sizes(self._prepared)]
-        except StatusError as refusal:
-            if refusal.status is not Status.BAD_PROBLEM:
+        except StatusError as error:
+            if error.status is not Status.BAD_PROBLEM:
                 raise
-            findings = [Finding(flaw=Flaw.DOES_NOT_RUN, message=str(refusal).rstrip("."))]
+            findings = [Finding(flaw=Flaw.DOES_NOT_RUN, message=str(error).rstrip("."))]
         return LintReport(problem=self._source.name, findings=findings)
 
-    def check(self, candidate: Candidate, request: CheckRequest) -> Verdict:
+    def check(self, candidate: Candidate, request: CheckRequest, options: JudgeOptions) -> Verdict:
         prepared = self._prepared
         self._builder.keep_only(prepared.source.text)
         # On the CPU target the compiler needs the cores, and the candidate may never run.
@@ -102,7 +109,7 @@ class Referee:
             else iter(())
         )
         evaluation = Evaluation(
-            prepared, self._factory, candidate, request, self._reference_profile
+            prepared, self._factory(options), candidate, request, self._reference_profile
         )
         try:
             return evaluation.run(meanwhile, self._all_flaws)
@@ -125,10 +132,6 @@ class Referee:
             self._target.settle()
         return peaks
 
-    def _setup(self) -> tuple[ProblemSource | None, JudgeOptions, Path, frozenset[str]]:
-        source, options, cache, fatal = pickle.loads(self._coordinator.receive())
-        return source, options, cache, fatal
-
     @functools.cached_property
     def _target(self) -> Target:
         return open_target(self._options.target)
@@ -137,16 +140,13 @@ class Referee:
     def _builder(self) -> RecordingBuilder:
         return RecordingBuilder(self._cache)
 
-    @functools.cached_property
-    def _factory(self) -> RunnerFactory:
+    def _factory(self, options: JudgeOptions) -> RunnerFactory:
         device = self._prepared.device
-        return RunnerFactory(
-            self._spawner, self._builder, self._options, device.target, _arch(device)
-        )
+        return RunnerFactory(self._spawner, self._builder, options, device.target, _arch(device))
 
     @functools.cached_property
     def _reference_profile(self) -> ReferenceProfile:
-        return ReferenceProfile(self._prepared, self._factory)
+        return ReferenceProfile(self._prepared, self._factory(self._options))
 
     @functools.cached_property
     def _prepared(self) -> PreparedProblem:
@@ -162,12 +162,10 @@ class Referee:
 
         return PreparedProblem(source, self._target, self._options, announce, self._fatal)
 
-    def _prepare(self, seed: int) -> None:
+    def prepare(self, seed: int) -> None:
         if seed != self._prepared_seed:
-            self._prepared_seed, self._spare_time = (
-                seed,
-                self._preparation(seed, reference_profile=True),
-            )
+            self._prepared_seed = seed
+            self._spare_time = self._preparation(seed, reference_profile=True)
 
     def _preparation(self, seed: int, reference_profile: bool) -> Iterator[None]:
         for steps in (self._prepared.prepare(seed), self._lint_steps()):
@@ -193,15 +191,15 @@ class Referee:
         list(self._lint_steps())
         return self._flaws
 
-    def _answer(self, command: str, arguments: dict[str, object]) -> RefereeReply:
+    def _answer(self, call: RefereeCall) -> RefereeReply:
         try:
-            result: BaseModel = getattr(self, command)(**arguments)
+            result: BaseModel = getattr(self, call.command)(*call.args, **call.kwargs)
             passed = isinstance(result, Verdict) and result.status is Status.CORRECT
             reply = RefereeReply(
                 result=result, lacked_memory=passed and bool(self._prepared.too_large)
             )
-        except StatusError as refusal:
-            reply = RefereeReply(status=refusal.status, message=str(refusal))
+        except StatusError as error:
+            reply = RefereeReply(status=error.status, message=str(error))
         except Exception as error:
             cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:300]}"
             place = traceback.extract_tb(error.__traceback__)[-1]

@@ -88,6 +88,7 @@ class Environment:
         with ExitStack() as held:
             bench = Workbench(resolve_problem(problem), self._plan.judge, self._pool.executor)
             header = outside_header(self._plan, bench.task())
+            bench.expect(header.backend)
             log = start_log(self._folder, header) if self._folder else _Unrecorded(header)
             provider = OutsideProvider(header.agent)
             self._loop = Loop(held.enter_context(log), provider, bench, _pass_on_ctrl_c)
