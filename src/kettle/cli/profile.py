@@ -17,6 +17,7 @@ def profile(
     allow_pytorch: shared.AllowPytorchOption = False,
     allow_output_reuse: shared.AllowOutputReuseOption = False,
     allow_model_class: shared.AllowModelClassOption = False,
+    sanitize: shared.SanitizeOption = False,
     timeout_s: shared.TimeoutOption = 120,
     seed: shared.SeedOption = None,
     counters: Annotated[
@@ -37,6 +38,7 @@ def profile(
         allow_pytorch=allow_pytorch,
         allow_output_reuse=allow_output_reuse,
         allow_model_class=allow_model_class,
+        sanitize=sanitize,
         timeout_s=timeout_s,
         seed=seed,
     )

@@ -1,5 +1,6 @@
 """The profiler at work on one problem, beside its judge."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from kettle.build.builder import Builder, BuildResult
@@ -10,13 +11,13 @@ from kettle.judge.options import CheckRequest, JudgeOptions
 from kettle.judge.standalone_job import BuiltExtension, StandaloneJob
 from kettle.problems.sizes import Pick
 from kettle.problems.source import ProblemSource
-from kettle.profile import standalone
+from kettle.profile import sanitizer, standalone
 from kettle.profile.bounds import Unavailable
 from kettle.profile.counters import measure_counters, weighted
 from kettle.profile.hints import advise
 from kettle.profile.machine_code import MachineCode, disassemble
 from kettle.profile.roofline import datasheet_peaks, roofline
-from kettle.profile.sanitizer import SanitizerRun, sanitize
+from kettle.profile.sanitizer import SanitizerRun
 from kettle.profile.stored_peaks import measured_peaks, stored_peaks
 from kettle.record.errors import StatusError
 from kettle.record.profile import NOT_ASKED, KernelCounters, Previous, Roofline, Work
@@ -60,16 +61,37 @@ class Profiler:
 
     def sanitize(self, candidate: Candidate) -> tuple[Verdict, list[SanitizerRun]]:
         """Nothing is checked where the verdict shows that the candidate cannot be started."""
-        if self._judge.device.target != "cuda":
-            raise Unavailable("compute-sanitizer needs a GPU")
-        standalone.require("compute-sanitizer")
+        self._require_sanitizer()
         verdict = self._judge.check(candidate, CheckRequest(seed=self._seed))
         if verdict.status not in _RAN:
             return verdict, []
+        return verdict, self._sanitizer_runs(candidate, _SANITIZER_S, sanitizer.ALL_TOOLS)
+
+    def sanitized(self, verdict: Verdict, candidate: Candidate) -> Verdict:
+        """The verdict that the judge has just given, with the sanitizer's say if asked for."""
+        if not (self._options.sanitize and verdict.status is Status.CORRECT):
+            return verdict
+        try:
+            self._require_sanitizer()
+            timeout_s = max(self._options.timeout_s, _SANITIZER_S)
+            runs = self._sanitizer_runs(candidate, timeout_s, sanitizer.DECIDING_TOOLS)
+            return sanitizer.with_findings(verdict, runs, candidate)
+        except (Unavailable, StatusError) as reason:
+            message = f"The trials passed, but the sanitizer cannot run: {str(reason).rstrip('.')}."
+            return sanitizer.overruled(verdict, Status.NOT_JUDGED, message)
+
+    def _require_sanitizer(self) -> None:
+        if self._judge.device.target != "cuda":
+            raise Unavailable("compute-sanitizer needs a GPU")
+        standalone.require("compute-sanitizer")
+
+    def _sanitizer_runs(
+        self, candidate: Candidate, timeout_s: float, tools: Sequence[str]
+    ) -> list[SanitizerRun]:
         job = self._job(candidate)
         if job.staging.sizes_vary:
             job = job.model_copy(update={"picks": (Pick.SMALLEST, Pick.LARGEST, Pick.ODD)})
-        return verdict, sanitize(job, self._judge.device, _SANITIZER_S)
+        return sanitizer.sanitize(job, self._judge.device, timeout_s, tools)
 
     def disassemble(self, candidate: Candidate, ptx: bool) -> tuple[Verdict, list[MachineCode]]:
         verdict, built = self._judge.build_extensions(candidate)

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from kettle.judge import device_lock
+from kettle.judge.candidate import Candidate
 from kettle.judge.standalone_job import StandaloneJob
 from kettle.profile import standalone
 from kettle.profile.bounds import Unavailable
@@ -18,6 +19,7 @@ from kettle.profile.ncu_pages import Locate
 from kettle.profile.places import line_of
 from kettle.record.device import Device
 from kettle.record.profile import function_name
+from kettle.record.verdict import Status, Verdict
 from kettle.sandbox.command import Finished
 
 _OPTIONS = {
@@ -27,6 +29,10 @@ _OPTIONS = {
     # What PyTorch's kernels write must be seen too, or every input would read as unset.
     "initcheck": ("--check-api-memory-access", "no"),
 }
+ALL_TOOLS = tuple(_OPTIONS)
+# initcheck can report reads that are no fault, so it decides no verdict.
+DECIDING_TOOLS = ("memcheck", "racecheck")
+_MAX_DIAGNOSTICS = 4
 _PREFIX = "========="
 _COPY_ENGINE_STORE = r"UTMA(STG|REDG)|UBLK(CP|RED)\.G"
 _LOST_IN_A_KERNEL = "failed to handle a hardware exception"
@@ -48,6 +54,9 @@ class SanitizerFault:
     line: int | None
     message: str
 
+    def __str__(self) -> str:
+        return (f"{self.message}, in {self.kernel}" if self.kernel else self.message)[:400]
+
 
 @dataclass(frozen=True)
 class SanitizerRun:
@@ -68,13 +77,40 @@ class SanitizerRun:
         return faultless and bool(self.sizes) and (self.timed_out or not self.stopped)
 
 
-def sanitize(job: StandaloneJob, device: Device, timeout_s: float) -> list[SanitizerRun]:
+def sanitize(
+    job: StandaloneJob, device: Device, timeout_s: float, tools: Sequence[str]
+) -> list[SanitizerRun]:
     program = standalone.require("compute-sanitizer")
-    with device_lock.hold(device), ThreadPoolExecutor(len(_OPTIONS)) as pool:
+    with device_lock.hold(device), ThreadPoolExecutor(len(tools)) as pool:
         check = partial(_check, program, job, own_kernels(job), timeout_s)
         # The context holds what cancels the call.
-        runs = [pool.submit(copy_context().run, check, tool) for tool in _OPTIONS]
+        runs = [pool.submit(copy_context().run, check, tool) for tool in tools]
         return [run.result() for run in runs]
+
+
+def with_findings(verdict: Verdict, runs: Sequence[SanitizerRun], candidate: Candidate) -> Verdict:
+    """What is left of a correct verdict. Raises Unavailable where the runs cannot tell."""
+    if found := [(run.tool, fault) for run in runs for fault in run.faults]:
+        tool, first = found[0]
+        where = f" at line {first.line}" if first.line else ""
+        shown = [candidate.diagnostic(f.line, str(f)) for _, f in found[:_MAX_DIAGNOSTICS]]
+        failed = overruled(verdict, Status.INCORRECT, f"{tool} found a fault{where}: {first}.")
+        return failed.model_copy(update={"diagnostics": shown})
+    if broken := next((run for run in runs if not run.is_clean), None):
+        raise Unavailable(f"{broken.tool} stopped: {broken.stopped}")
+    notes = [
+        f"{run.tool} ran out of time, and covered only the {', '.join(run.sizes)} sizes."
+        for run in runs
+        if run.stopped
+    ]
+    message = f"{verdict.message} {' and '.join(run.tool for run in runs)} found no fault."
+    return verdict.model_copy(update={"message": message, "warnings": [*verdict.warnings, *notes]})
+
+
+def overruled(verdict: Verdict, status: Status, message: str) -> Verdict:
+    """A kernel that is not known to be correct has no figures."""
+    figures = dict.fromkeys(("timing", "memory", "profile"))
+    return verdict.model_copy(update={"status": status, "message": message, **figures})
 
 
 def sanitizer_command(program: str, tool: str, kernels: Sequence[str]) -> list[str]:

@@ -67,7 +67,8 @@ class ToolHandler:
         return self._final(candidate, self._seed, timing)
 
     def profile(self, candidate: Candidate, counters: bool, energy: bool) -> Verdict:
-        return self._profiler(self._seed).profile(candidate, counters, energy)
+        profiler = self._profiler(self._seed)
+        return profiler.sanitized(profiler.profile(candidate, counters, energy), candidate)
 
     def call(self, name: str, arguments: Mapping[str, object]) -> ToolResult:
         """For a call that `answer_without_judge` has let through."""
@@ -110,10 +111,13 @@ class ToolHandler:
         return result_with(name, candidate.code, verdict)
 
     def _final(self, candidate: Candidate, seed: int, timing: bool) -> Verdict:
+        profiler = Profiler(self._judge, self._problem, self._options, seed)
         if timing and (measure := self._options.measure):
-            profiler = Profiler(self._judge, self._problem, self._options, seed)
-            return profiler.profile(candidate, False, "energy" in measure, final=True)
-        return self._judge.check(candidate, CheckRequest(seed=seed, timing=timing, final=True))
+            verdict = profiler.profile(candidate, False, "energy" in measure, final=True)
+        else:
+            request = CheckRequest(seed=seed, timing=timing, final=True)
+            verdict = self._judge.check(candidate, request)
+        return profiler.sanitized(verdict, candidate)
 
 
 def _disassemble(profiler: Profiler, candidate: Candidate, listing: str, wanted: str) -> ToolResult:

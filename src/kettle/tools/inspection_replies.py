@@ -73,8 +73,7 @@ def describe_checks(checks: Sequence[SanitizerRun], candidate: Candidate) -> str
         else:
             lines.append(f"{check.tool}: {clean}.")
         for fault in check.faults[:_MAX_FAULTS]:
-            message = f"{fault.message}, in {fault.kernel}" if fault.kernel else fault.message
-            lines += diagnostic_lines(candidate.diagnostic(fault.line, message[:400]))
+            lines += diagnostic_lines(candidate.diagnostic(fault.line, str(fault)))
     return "\n".join(lines)
 
 
