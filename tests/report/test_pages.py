@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from kettle.record.errors import StatusError
 from kettle.record.escaping import showable
 from kettle.record.events import Agent, Reply, ToolCall
+from kettle.record.units import format_s
 from kettle.report.highlight import highlight
 from kettle.report.pages import write_report, write_trace
-from kettle.report.wording import format_s
 from kettle.score.run import read_run
 from tests.report.conftest import FORMAT_1, MARKUP
 from tests.support.episodes import TASK, ListProvider, play, record, turn

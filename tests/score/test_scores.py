@@ -8,6 +8,7 @@ import random
 import pytest
 from typer.testing import CliRunner
 
+from kettle.agent.calls import SUBMIT
 from kettle.cli.main import app
 from kettle.record import index
 from kettle.record.errors import StatusError
@@ -267,3 +268,34 @@ def test_correct_kernels_that_were_not_timed_rank_above_none(add, scores):
     add("failing", "a", "incorrect")
     add("untimed", "a", "correct")
     assert [group.model for group in scores().groups] == ["untimed", "failing", "absent"]
+
+
+def test_the_best_of_k_is_chosen_in_practice_and_scored_on_its_submission(tmp_path, scores):
+    class Noisy(WordBench):
+        """`correct 3 0.5` has the first speedup in practice, and the second when submitted."""
+
+        def call(self, name, arguments):
+            word, *speedups = arguments["kernel_code"].split()
+            result = super().call(name, {"kernel_code": f"{word} {speedups[name == SUBMIT]}"})
+            return result.model_copy(update={"code": arguments["kernel_code"]})
+
+    for code in ("correct 3 0.5", "correct 2 8", "incorrect 9 9"):
+        play(tmp_path, ListProvider(turn(f"profile_kernel {code}", f"{SUBMIT} {code}")), Noisy())
+    play(tmp_path, ListProvider(turn("profile_kernel correct 99 99")), Noisy())
+    (group,) = scores().groups
+    # Of the six pairs, three hold the first sample, two more the second, and one neither.
+    assert values(group, "fast_0@2", "fast_1@2", "speedup@2") == pytest.approx(
+        [5 / 6, 2 / 6, (0.5**3 * 8**2) ** (1 / 5)]
+    )
+    assert values(group, "fast_1@4", "speedup@4", "any_fast_1@4") == [0, 0.5, 1]
+
+
+def test_without_practice_there_is_nothing_to_choose_by(add, scores, command):
+    for code in ("correct 2", "correct 0.5", "incorrect"):
+        add("m", "a", code)
+    (group,) = scores().groups
+    assert "nothing to choose by" in group.absent["speedup@3"]
+    assert values(group, "fast_1@2", "any_fast_1@2") == [None, pytest.approx(2 / 3)]
+    assert "any_fast_1@3" in command().stdout
+    (row,) = csv.DictReader(io.StringIO(command("--csv").stdout))
+    assert (row["any_fast_1@3"], row["not_judged"]) == ("1.0", "0")

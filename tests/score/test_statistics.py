@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kettle.score.cohort import PS
-from kettle.score.statistics import bootstrap, fast_p, nested_means, pass_at_k
+from kettle.score.statistics import bootstrap, chances_of_choice, fast_p, nested_means, pass_at_k
 
 EPISODES = st.lists(
     st.tuples(st.booleans(), st.floats(0.01, 4) | st.sampled_from(PS[1:])), min_size=1
@@ -57,3 +57,14 @@ def test_an_interval_holds_the_mean_and_stays_within_the_data(values):
 def test_intervals_cover_the_truth_about_95_times_in_100():
     low, high = bootstrap(np.random.default_rng(1).normal(size=(100, 1000)))
     assert 0.92 < np.mean((low < 0) & (high > 0)) < 0.97
+
+
+@given(st.lists(st.integers(0, 3), min_size=1, max_size=7), st.integers(1, 7))
+def test_the_chances_of_choice_are_those_of_every_draw(merits, k):
+    draws, expected = list(combinations(range(len(merits)), k)), [0.0] * len(merits)
+    for draw in draws:
+        best = [i for i in draw if merits[i] == max(merits[j] for j in draw)]
+        for i in best:
+            expected[i] += 1 / len(best) / len(draws)
+    expected = expected if draws else [float("nan")] * len(merits)
+    assert chances_of_choice(merits, k) == pytest.approx(expected, nan_ok=True)

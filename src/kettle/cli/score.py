@@ -8,6 +8,10 @@ import typer
 
 from kettle.cli.options import JsonOption
 
+RunsArgument = Annotated[
+    list[Path],
+    typer.Argument(metavar="DIR...", help="A run's folder, or several to compare with the first."),
+]
 By = Annotated[
     list[str] | None,
     typer.Option(metavar="PARTS", help="Split each model's scores by level, variant or problem."),
@@ -15,26 +19,26 @@ By = Annotated[
 
 
 def score(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder.")],
+    folders: RunsArgument,
     by: By = None,
     json: JsonOption = False,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV and nothing else.")] = False,
 ) -> None:
-    """Score a run: correctness, fast_p, speedup, pass@k and cost, with intervals."""
+    """Score runs: correctness, fast_p, speedup, pass@k and cost, and how the runs differ."""
     from json import dumps
 
     from kettle.record.errors import StatusError
     from kettle.record.escaping import showable
     from kettle.record.folder import RunFolder
     from kettle.record.verdict import Status
-    from kettle.score.run import read_run
+    from kettle.score.run import read_runs
     from kettle.score.scores import read_parts, score_run
     from kettle.score.tables import as_csv, as_table
 
     if json and csv:
         raise StatusError(Status.BAD_PROBLEM, "--json and --csv exclude each other; give one.")
     parts = read_parts(by or [])
-    scores = score_run(read_run(RunFolder(folder)), parts)
+    scores = score_run(read_runs([RunFolder(each) for each in folders]), parts)
     if json:
         typer.echo(dumps(scores.model_dump(), indent=2))
     elif csv:

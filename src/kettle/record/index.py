@@ -24,7 +24,7 @@ from kettle.record.errors import StatusError
 from kettle.record.folder import LOG_NAME, RunFolder
 from kettle.record.log import LogError, read_episode
 from kettle.record.replacing import replace_file
-from kettle.record.rows import EpisodeRow, row_of
+from kettle.record.rows import EpisodeRow, require_plausible, row_of
 from kettle.record.verdict import Status
 
 Stamp = tuple[int, int]
@@ -154,9 +154,14 @@ def _read(
         episode = read_episode(folder.log(name))
     except LogError as error:
         return error.reason
-    if write:
-        write(episode)
-    return row_of(episode)
+    try:
+        row = row_of(episode)
+        require_plausible(row)
+        if write:
+            write(episode)
+    except (ValueError, ArithmeticError) as error:
+        return f"it holds a value that no real episode has ({error})"
+    return row
 
 
 def _map(read: Callable[[str], EpisodeRow | str], names: list[str]) -> Iterator[EpisodeRow | str]:

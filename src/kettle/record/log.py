@@ -4,6 +4,7 @@ import codecs
 import fcntl
 import json
 import os
+from contextlib import suppress
 from datetime import datetime
 from io import FileIO
 from pathlib import Path
@@ -14,8 +15,16 @@ from pydantic import ValidationError
 from kettle.record.episode import Episode
 from kettle.record.errors import StatusError
 from kettle.record.events import FORMAT, Header, Stamped, Step
+from kettle.record.units import format_bytes
 from kettle.record.verdict import Status
 
+MAX_LOG_BYTES = 64 << 20
+MAX_LOG_LINES = 100_000
+"""Each tool call counts as a line too."""
+MAX_FIGURE = 1e12
+"""No count, cost, time or speedup of a real episode is over this, or under its inverse."""
+
+_MAX_REASON_CHARS = 200
 _STEP_TYPES = {kind.model_fields["type"].default: kind for kind in get_args(Step)}
 
 
@@ -23,7 +32,9 @@ class LogError(StatusError):
     """A file that cannot be used as an episode's log."""
 
     def __init__(self, path: Path, reason: str) -> None:
+        reason = reason if len(reason) <= _MAX_REASON_CHARS else f"{reason[:_MAX_REASON_CHARS]}…"
         super().__init__(Status.BAD_PROBLEM, f"{path}: {reason}.")
+        self.path = path
         self.reason = reason
 
 
@@ -31,14 +42,15 @@ def read_header(path: Path) -> Header:
     """Reads the first line only."""
     try:
         with path.open("rb") as file:
-            return _header(path, file.readline())
+            return _header(path, file.readline(MAX_LOG_BYTES))
     except OSError as error:
         raise LogError(path, f"cannot be read ({error.strerror})") from None
 
 
 def read_episode(path: Path) -> Episode:
     try:
-        return _fold(path, path.read_bytes())[0]
+        with path.open("rb") as file:
+            return _fold(path, file.read(MAX_LOG_BYTES + 1))[0]
     except OSError as error:
         raise LogError(path, f"cannot be read ({error.strerror})") from None
 
@@ -47,9 +59,21 @@ def lacks_a_whole_line(path: Path) -> bool:
     """A process that was killed as it began an episode leaves this, and nothing in it is lost."""
     try:
         with path.open("rb") as file:
-            return not file.readline().endswith(b"\n")
+            line = file.readline(MAX_LOG_BYTES)
     except OSError:
         return False
+    return len(line) < MAX_LOG_BYTES and not line.endswith(b"\n")
+
+
+def logged_costs(path: Path) -> list[float]:
+    """The cost of each reply that can still be made out, in a log of any size or state."""
+    costs = []
+    with suppress(OSError), path.open("rb") as file:
+        while line := file.readline(MAX_LOG_BYTES):
+            cost_usd = (_fields(line) or {}).get("cost_usd") if b'"cost_usd"' in line else None
+            if isinstance(cost_usd, int | float) and 0 <= cost_usd <= MAX_FIGURE:
+                costs.append(float(cost_usd))
+    return costs
 
 
 class EpisodeLog:
@@ -82,7 +106,7 @@ class EpisodeLog:
         """Opens a log to go on with it, and drops a torn last line."""
         file = _lock(path, 0)
         try:
-            data = file.readall()
+            data = os.pread(file.fileno(), MAX_LOG_BYTES + 1, 0)
             episode, whole_bytes = _fold(path, data)
             file.truncate(whole_bytes)
             if not data[:whole_bytes].endswith(b"\n"):
@@ -151,6 +175,11 @@ def _name(path: Path) -> str:
 
 def _fold(path: Path, data: bytes) -> tuple[Episode, int]:
     """The episode, and the length of the data without a torn last line."""
+    if len(data) > MAX_LOG_BYTES:
+        raise LogError(path, f"it is over the limit of {format_bytes(MAX_LOG_BYTES)} for a log")
+    too_long = LogError(path, f"it is over the limit of {MAX_LOG_LINES:,} lines and tool calls")
+    if (count := max(data.count(b"\n"), data.count(b"\r"))) > MAX_LOG_LINES:
+        raise too_long
     first, *lines = data.splitlines(keepends=True) or [b""]
     episode = Episode(_name(path), _header(path, first))
     for number, line in enumerate(lines, start=2):
@@ -161,6 +190,10 @@ def _fold(path: Path, data: bytes) -> tuple[Episode, int]:
             return episode, len(data) - len(line)
         if fields is None:
             raise LogError(path, f"line {number} is damaged: it is not a JSON object")
+        if isinstance(calls := fields.get("calls"), list):
+            count += len(calls)
+        if count > MAX_LOG_LINES:
+            raise too_long
         try:
             if kind := _STEP_TYPES.get(str(fields.get("type"))):
                 episode.apply(kind.model_validate(fields))

@@ -1,15 +1,25 @@
 """An episode as one light row: all that sweeps, scores and reports need of it."""
 
+import re
 import zlib
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from kettle.record.episode import Episode
-from kettle.record.events import BEST_KNOWN, Ending, Header, Tokens
-from kettle.record.log import LogError
+from kettle.record.episode import Attempt, Episode
+from kettle.record.events import BEST_KNOWN, Ending, Handling, Header, Tokens
+from kettle.record.log import MAX_FIGURE, LogError, logged_costs
 from kettle.record.plan import Planned
-from kettle.record.verdict import Status
+from kettle.record.verdict import Status, Verdict
 
 UNFINISHED, NOT_BEGUN = "unfinished", "not_begun"
+REJECTED = "rejected"
+"""It stands for the tool of a call that did not run, whose name may be anything."""
+
+_MAX_TEXT_CHARS = 2000
+_FIGURES = (
+    *("level", "sample", "speedup", "median_us", "energy_ratio", "practice"),
+    *("tokens", "cost_usd", "priced_usd", "seconds"),
+)
 
 
 @dataclass(slots=True)
@@ -43,6 +53,15 @@ class EpisodeRow:
     seconds: float | None = None
     gains: list[tuple[int, float]] = field(default_factory=list)
     """Each turn whose candidate beat the reference and all before it, with its speedup."""
+    sample: int | None = None
+    practice: float | None = None
+    """What the submitted source did before it was submitted: its last speedup, or 0 where it was
+    correct but not timed, or -1 where it failed. None where it was never run."""
+    tool_calls: dict[str, int] = field(default_factory=dict)
+    stalls: dict[str, float] = field(default_factory=dict)
+    """Percentages by reason, from the last profile that has hardware counters."""
+    roofline: tuple[float, float, float, float] | None = None
+    """The submission's FLOPs a byte and TFLOP/s, then the device's peak GB/s and TFLOP/s."""
     ending: str | None = None
     message: str = ""
     """Why it ended, where that is not the model's doing."""
@@ -55,6 +74,13 @@ class EpisodeRow:
     damaged: bool = False
     over_best_known: float | None = None
     """It depends on the other episodes, so it is set when a run is read."""
+    run: str | None = None
+    """The run's name, where several runs are read together."""
+
+    @property
+    def contender(self) -> str:
+        """Who is ranked: a model, in one run."""
+        return self.model if self.run is None else f"{self.run}: {self.model}"
 
     @property
     def correct(self) -> bool:
@@ -94,6 +120,9 @@ def row_of(episode: Episode) -> EpisodeRow:
     verdict = submission.verdict if submission and ending is Ending.SUBMITTED else None
     replies = [turn.reply for turn in episode.turns]
     unpriced = [r.tokens for r in replies if r.cost_usd is None and not header.agent.replay]
+    attempts = episode.attempts
+    code = submission.code if submission else None
+    tried = [each.verdict for each in attempts if each.code == code and not each.submitted]
     row = EpisodeRow(
         episode=episode.name,
         model=_label(header),
@@ -115,8 +144,12 @@ def row_of(episode: Episode) -> EpisodeRow:
         cost_usd=episode.cost_usd,
         seconds=round(episode.wall_s, 3),
         gains=_gains(episode),
+        sample=sample_of(episode),
+        practice=_practice(tried),
+        tool_calls=_tool_calls(episode),
+        stalls=_stalls(attempts),
         ending=episode.end.ending if episode.end else None,
-        message=episode.end.message if episode.end and not episode.scored else "",
+        message=episode.end.message[:_MAX_TEXT_CHARS] if episode.end and not episode.scored else "",
         pending=episode.pending is not None,
         priced_usd=sum(reply.cost_usd or 0.0 for reply in replies),
         unpriced=[[count for _, count in each] if each else None for each in unpriced],
@@ -127,6 +160,7 @@ def row_of(episode: Episode) -> EpisodeRow:
         if profile := verdict.profile:
             row.sol_pct = profile.roofline.sol_pct if profile.roofline else None
             row.energy_ratio = profile.energy.ratio if profile.energy else None
+        row.roofline = next(filter(None, map(_roofline, [verdict, *reversed(tried)])), None)
     return row
 
 
@@ -141,12 +175,36 @@ def planned_row(planned: Planned) -> EpisodeRow:
         tool_set=planned.tool_set,
         backend=planned.backend,
         precision=planned.precision,
+        sample=planned.sample,
     )
 
 
 def damaged_row(planned: Planned, error: LogError) -> EpisodeRow:
     message = f"{error} Mend the log, or delete it to start the episode again."
-    return replace(planned_row(planned), ending=Ending.NOT_JUDGED, message=message, damaged=True)
+    row = replace(planned_row(planned), ending=Ending.NOT_JUDGED, message=message, damaged=True)
+    row.priced_usd = sum(logged_costs(error.path))
+    return row
+
+
+def require_plausible(row: EpisodeRow) -> None:
+    """Raises ValueError for a value that would spoil the means and tables of a whole run."""
+    figures = [(name, getattr(row, name)) for name in _FIGURES]
+    figures += [("speedup", speedup) for _, speedup in row.gains]
+    figures += [("roofline", figure) for figure in row.roofline or ()]
+    for name, figure in figures:
+        if figure and not 1 / MAX_FIGURE <= abs(figure) <= MAX_FIGURE:
+            raise ValueError(f"{name} is not between {1 / MAX_FIGURE:g} and {MAX_FIGURE:g}")
+    names = (row.model, row.problem, row.variant, row.device, *row.tool_calls, *row.stalls)
+    if max(len(name or "") for name in names) > _MAX_TEXT_CHARS:
+        raise ValueError(f"a name has over {_MAX_TEXT_CHARS:,} characters")
+
+
+def sample_of(episode: Episode) -> int | None:
+    """Outside a sweep, episodes of one problem and model are numbered in their names."""
+    if episode.header.cell:
+        return episode.header.cell.sample
+    number = re.search(r"--([0-9]{1,9})$", episode.name)
+    return int(number[1]) if number else None
 
 
 def _label(header: Header) -> str:
@@ -161,6 +219,39 @@ def _label(header: Header) -> str:
 def _terms(header: Header) -> str:
     limits = [f"{name} = {limit:.10g}" for name, limit in header.limits if limit] or ["no limits"]
     return ", ".join(limits + ["gradients"] * bool(header.judge.get("backward")))
+
+
+def _practice(verdicts: list[Verdict]) -> float | None:
+    if any(verdict.status.exit_code == 1 for verdict in verdicts):
+        return -1.0
+    correct = [verdict for verdict in verdicts if verdict.status is Status.CORRECT]
+    speedups = [verdict.timing.speedup for verdict in correct if verdict.timing]
+    return speedups[-1] if speedups else 0.0 if correct else None
+
+
+def _tool_calls(episode: Episode) -> dict[str, int]:
+    events = (event for turn in episode.turns for event in turn.results)
+    return Counter(
+        event.result.tool if event.handling is Handling.RAN else REJECTED
+        for event in events
+        if event.handling is not Handling.SKIPPED
+    )
+
+
+def _stalls(attempts: list[Attempt]) -> dict[str, float]:
+    for attempt in reversed(attempts):
+        if (profile := attempt.verdict.profile) and profile.totals and profile.totals.stalls:
+            return {stall.reason: round(stall.pct, 2) for stall in profile.totals.stalls}
+    return {}
+
+
+def _roofline(verdict: Verdict) -> tuple[float, float, float, float] | None:
+    """None with no arithmetic, and with no SOL score: the kernel did less than was counted."""
+    roof = verdict.profile.roofline if verdict.profile else None
+    if not (verdict.timing and roof and roof.work.flops and roof.intensity and roof.sol_pct):
+        return None
+    tflops = roof.work.flops / verdict.timing.candidate.median_us / 1e6
+    return roof.intensity, tflops, roof.peak_gb_s, roof.peak_tflops
 
 
 def _gains(episode: Episode) -> list[tuple[int, float]]:

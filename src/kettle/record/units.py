@@ -1,5 +1,9 @@
 """Figures as people read them."""
 
+import math
+
+_PREFIXES = dict(enumerate(("µ", "m", "", "k", "M", "G", "T", "P", "E"), start=-2))
+
 
 def format_us(time_us: float) -> str:
     if time_us >= 1e6:
@@ -9,8 +13,28 @@ def format_us(time_us: float) -> str:
     return f"{time_us:.1g} µs" if 0 < time_us < 0.05 else f"{time_us:.1f} µs"
 
 
+def format_s(time_s: float) -> str:
+    if time_s < 59.95:
+        return f"{time_s:.1f} s"
+    minutes, seconds = divmod(round(time_s), 60)
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def format_prefixed(value: float, unit: str) -> str:
+    """Three digits, with the SI prefix that suits them: 4.5 J, 67.1 MFLOP."""
+    rounded = float(f"{value:.3g}")
+    power = min(max(math.floor(math.log10(rounded) / 3), -2), 6) if rounded else 0
+    return f"{rounded / 1000**power:.3g} {_PREFIXES[power]}{unit}"
+
+
+def format_count(count: float) -> str:
+    if count >= 999.5e6:
+        return f"{count / 1e9:,.2f}B"
+    return f"{count / 1e6:.2f}M" if count >= 999_999.5 else f"{count:,.0f}"
+
+
 def format_bytes(size_bytes: int) -> str:
-    for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+    for unit, scale in (("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
         if size_bytes >= scale:
             return f"{size_bytes / scale:.1f} {unit}"
     return f"{size_bytes} B"

@@ -10,15 +10,15 @@ from typing import Any
 from kettle.record.rows import EpisodeRow
 from kettle.report import charts
 from kettle.report.charts import Chart, Series
-from kettle.score.scores import (
+from kettle.score.groups import (
     SETTINGS,
     Group,
     caveats,
     describe,
+    rank_key,
     score_group,
     split,
     split_bar,
-    standing,
     varying,
 )
 from kettle.score.tables import pass_names
@@ -42,7 +42,7 @@ class Board:
 
     def rank(self, group: Group) -> int:
         """Models that tie share it."""
-        return 1 + sum(standing(each.group) < standing(group) for each in self.series)
+        return 1 + sum(rank_key(each.group) < rank_key(group) for each in self.series)
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def _board(
         Series(*score_group(own, {}), styles[own[0].model])
         for own in split(rows, ["model"]).values()
     ]
-    series.sort(key=lambda each: standing(each.group))
+    series.sort(key=lambda each: rank_key(each.group))
     groups = [each.group for each in series]
     best, best_cohort = score_group(bar, {}, bar=True) if bar else (None, None)
     shown = [*groups, best] if best and best_cohort else groups

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kettle.score.cohort import Cohort, Figure
-from kettle.score.scores import Group
+from kettle.score.groups import Group
 from kettle.score.tables import format_figure
 
 FRAME = _LEFT, _RIGHT, _TOP, _BOTTOM = 44, 346, 10, 216

@@ -16,6 +16,7 @@ from kettle.record.escaping import showable
 from kettle.record.events import End, Fault, Header, Reply, Result, Step, Stop
 from kettle.record.folder import RunFolder
 from kettle.record.summary import Summary
+from kettle.record.units import format_s
 from kettle.report import wording
 
 _COLOURS: dict[wording.Tone, str] = {"good": "green", "bad": "red", "open": "yellow"}
@@ -73,7 +74,7 @@ def _closing_lines(summary: Summary) -> Text:
         used.append(f"tokens: {summary.tokens.total:,}")
     if summary.cost_usd is not None:
         used.append(f"cost: {wording.format_usd(summary.cost_usd)}")
-    used.append(f"time: {wording.format_s(summary.seconds.total)}")
+    used.append(f"time: {format_s(summary.seconds.total)}")
     lines = [
         showable(summary.message),
         wording.best_candidate(summary),
@@ -97,7 +98,7 @@ def _line(episode: Episode, event: Header | Step) -> Text | None:
             word, colour = ("PASSED", "green") if result.passed else ("FAILED", "red")
             rest = result.text.removeprefix(f"{result.tool} {word}").lstrip(":. \n")
             cause = result.verdict.message if result.verdict else rest.partition("\n")[0]
-            took = (f" {wording.format_s(event.seconds)}  ", "dim")
+            took = (f" {format_s(event.seconds)}  ", "dim")
             return Text.assemble(f"  {_short(result.tool)} ", (word, colour), took, _short(cause))
         case Fault(retry_in_s=float(wait_s)):
             return Text(f"  {_short(event.message)} (retry in {wait_s:.0f} s)", "yellow")
@@ -107,7 +108,7 @@ def _line(episode: Episode, event: Header | Step) -> Text | None:
 def _reply_line(episode: Episode, reply: Reply) -> Text:
     limit = episode.header.limits.turns
     title = f"Turn {len(episode.turns)}" + (f" of {limit}" if limit else "")
-    facts = [] if episode.header.agent.replay else [wording.format_s(reply.seconds)]
+    facts = [] if episode.header.agent.replay else [format_s(reply.seconds)]
     if reply.tokens:
         facts.append(f"{reply.tokens.total:,} tokens")
     if reply.stop is not Stop.DONE:

@@ -73,7 +73,7 @@ def _environment() -> Environment:
         us=units.format_us,
         bytes=units.format_bytes,
         ratio=units.format_ratio,
-        seconds=wording.format_s,
+        seconds=units.format_s,
         usd=wording.format_usd,
         count="{:,}".format,
         token_parts=wording.token_parts,

@@ -53,13 +53,6 @@ def best_candidate(summary: Summary) -> str | None:
     )
 
 
-def format_s(time_s: float) -> str:
-    if time_s < 59.95:
-        return f"{time_s:.1f} s"
-    minutes, seconds = divmod(round(time_s), 60)
-    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
-
-
 def format_usd(cost_usd: float) -> str:
     if cost_usd < 0.0001:
         return "under $0.0001"

@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
 from operator import attrgetter
 from statistics import multimode
+from typing import Any
 
 import numpy as np
 
 from kettle.record.base import Record
+from kettle.record.events import Ending
 from kettle.record.rows import EpisodeRow
 from kettle.score import statistics
 from kettle.score.statistics import Floats, Indices
@@ -26,9 +30,9 @@ _MEANS = {
     "cost_usd": "no episode has a price",
     "seconds": "",
 }
-_GEOMETRIC = ("speedup", "over_best_known", "energy_ratio")
-FIGURES = ("correct", *(f"fast_{p:g}" for p in PS), *_MEANS)
-"""pass@k follows these."""
+_FAST = tuple(f"fast_{p:g}" for p in PS)
+FIGURES = ("correct", *_FAST, *_MEANS)
+"""The figures of k samples follow these."""
 
 
 class Figure(Record):
@@ -44,43 +48,69 @@ class Figure(Record):
         return self.ci95 is not None and self.ci95[0] < self.ci95[1]
 
 
+class PairedFigure(Figure):
+    """`value` is `after` less `before`, or for a geometric mean `after` over `before`."""
+
+    before: float
+    after: float
+    ratio: bool
+
+
 class Cohort:
     """It needs at least one row."""
 
     def __init__(self, rows: Sequence[EpisodeRow]) -> None:
         tasks = [row.task for row in rows]
         order = sorted(range(len(rows)), key=tasks.__getitem__)
-        self._rows, tasks = [rows[i] for i in order], [tasks[i] for i in order]
+        self.rows, tasks = [rows[i] for i in order], [tasks[i] for i in order]
         variants = _starts(tasks)
-        self._nesting = (variants, _starts([tasks[i][:2] for i in variants.tolist()]))
-        self._correct = np.array([row.correct for row in self._rows])
+        self._tasks = [tasks[i] for i in variants.tolist()]
+        self._nesting = (variants, _starts([task[:2] for task in self._tasks]))
+        self._correct = np.array([row.correct for row in self.rows])
         self._speedups = self._column("speedup")
+        self._practised = any(row.practice is not None for row in self.rows)
 
     def figures(self) -> tuple[dict[str, Figure], dict[str, str]]:
         """The figures by name, and the reason for each that is absent."""
-        fast = statistics.is_fast(self._correct, self._speedups, PS)
-        columns = {"correct": self._correct.astype(float)}
-        columns |= {f"fast_{p:g}": column for p, column in zip(PS, fast.T, strict=True)}
-        for name in _MEANS:
-            columns[name] = np.log(self._column(name)) if name in _GEOMETRIC else self._column(name)
-        columns |= self._passes()
-        problems = statistics.nested_means(np.column_stack(list(columns.values())), self._nesting)
-        estimates = np.array([statistics.column_means(problems), *statistics.bootstrap(problems)])
-        counts = (~np.isnan(problems)).sum(axis=0).tolist()
-        figures = {
-            name: _figure(np.exp(estimate) if name in _GEOMETRIC else estimate, count)
-            for name, estimate, count in zip(columns, estimates.T, counts, strict=True)
-            if count
+        names = list(self._by_variant)
+        problems = statistics.nested_means(self._table(names), self._nesting[1:])
+        figures = _estimate(names, problems)
+        return figures, {name: self._why_absent(name) for name in names if name not in figures}
+
+    def against(self, baseline: "Cohort") -> dict[str, PairedFigure]:
+        """Each figure's change, over the variants of problems for which both have that figure.
+
+        Where they share no variant, as after judging at other sizes, whole problems are paired.
+        """
+        names = [name for name in self._by_variant if name in baseline._by_variant]
+        by_variant = self.shares_a_variant(baseline)
+        old, new = (each._keyed(names, by_variant) for each in (baseline, self))
+        if not (shared := sorted(old.keys() & new.keys())):
+            return {}
+        before, after = (np.array([side[key] for key in shared]) for side in (old, new))
+        unpaired, problems = np.isnan(before - after), [_starts([key[:2] for key in shared])]
+        before, after = (
+            statistics.nested_means(np.where(unpaired, np.nan, side), problems)
+            for side in (before, after)
+        )
+        was, now = _estimate(names, before), _estimate(names, after)
+        return {
+            name: PairedFigure(
+                **dict(change), before=was[name].value, after=now[name].value, ratio=is_ratio(name)
+            )
+            for name, change in _estimate(names, after - before).items()
         }
-        return figures, {n: _MEANS.get(n, _UNTIMED) for n in columns if n not in figures}
+
+    def shares_a_variant(self, other: "Cohort") -> bool:
+        return not set(self._tasks).isdisjoint(other._tasks)
 
     def fast_p(self, ps: Sequence[float]) -> Floats:
         return statistics.fast_p(self._correct, self._speedups, ps, self._nesting)
 
     def speedup_by_turn(self, turns: Sequence[int]) -> Floats:
         """The geometric mean of the best speedup so far, which starts at the reference's 1."""
-        best = np.ones((len(self._rows), len(turns) + 1))
-        gains = [(i, *gain) for i, row in enumerate(self._rows) for gain in row.gains]
+        best = np.ones((len(self.rows), len(turns) + 1))
+        gains = [(i, *gain) for i, row in enumerate(self.rows) for gain in row.gains]
         if gains:
             index, turn, speedup = zip(*gains, strict=True)
             np.maximum.at(best, (np.array(index), np.searchsorted(turns, turn)), speedup)
@@ -88,19 +118,80 @@ class Cohort:
         return np.exp(statistics.column_means(statistics.nested_means(logs, self._nesting)))
 
     def _column(self, name: str) -> Floats:
-        return np.array(list(map(attrgetter(name), self._rows)), float)
+        return np.array(list(map(attrgetter(name), self.rows)), float)
 
-    def _passes(self) -> dict[str, Floats]:
-        """pass@k, on each of a variant's rows, up to the samples that most variants have."""
-        starts = self._nesting[0]
-        samples = np.diff(starts, append=len(self._rows)).tolist()
-        passed = np.add.reduceat(self._correct, starts, dtype=int).tolist()
-        usual, counts = min(multimode(samples)), list(zip(samples, passed, strict=True))
-        columns = {}
+    def _table(self, names: Sequence[str]) -> Floats:
+        return np.column_stack([self._by_variant[name] for name in names])
+
+    def _keyed(self, names: Sequence[str], by_variant: bool) -> dict[tuple[Any, ...], Floats]:
+        if by_variant:
+            return dict(zip(self._tasks, self._table(names), strict=True))
+        problems = statistics.nested_means(self._table(names), self._nesting[1:])
+        return dict(zip(dict.fromkeys(task[:2] for task in self._tasks), problems, strict=True))
+
+    @cached_property
+    def _by_variant(self) -> dict[str, Floats]:
+        """Each figure for each variant of each problem. That of a ratio is its logarithm."""
+        fast = statistics.is_fast(self._correct, self._speedups, PS)
+        columns = {"correct": self._correct.astype(float), **dict(zip(_FAST, fast.T, strict=True))}
+        for name in _MEANS:
+            columns[name] = np.log(self._column(name)) if is_ratio(name) else self._column(name)
+        means = statistics.nested_means(np.column_stack(list(columns.values())), self._nesting[:1])
+        return dict(zip(columns, means.T, strict=True)) | self._of_k_samples(columns)
+
+    def _of_k_samples(self, columns: dict[str, Floats]) -> dict[str, Floats]:
+        """The figures whose names end in @k, up to the samples that most variants have."""
+        starts, found = self._nesting[0], {}
+        spans = list(pairwise([*starts.tolist(), len(self.rows)]))
+        usual = min(multimode(end - start for start, end in spans))
+        merits, chosen = [_merit(row) for row in self.rows], (*_FAST, "speedup")
+        values = np.column_stack([columns[name] for name in chosen])
         for k in sorted({usual, *(k for k in _KS if k < usual)}):
-            chances = {pair: statistics.pass_at_k(*pair, k) for pair in set(counts)}
-            columns[f"pass@{k}"] = np.repeat([chances[pair] for pair in counts], samples)
-        return columns
+            found[f"pass@{k}"] = _chances_of_any(columns["correct"], starts, k)
+            if k == 1:
+                continue
+            weights = np.zeros(len(merits))
+            for start, end in spans if self._practised else ():
+                weights[start:end] = statistics.chances_of_choice(merits[start:end], k)
+            means = statistics.weighted_means(values, weights, starts)
+            found |= {f"{name}@{k}": mean for name, mean in zip(chosen, means.T, strict=True)}
+            found[f"any_fast_1@{k}"] = _chances_of_any(columns["fast_1"], starts, k)
+        return found
+
+    def _why_absent(self, name: str) -> str:
+        if "@" in name and name.startswith(("fast", "speedup")) and not self._practised:
+            return "no submission was run before it was submitted, so there is nothing to choose by"
+        return _MEANS.get(name, _UNTIMED)
+
+
+def is_ratio(name: str) -> bool:
+    return name.partition("@")[0] in ("speedup", "over_best_known", "energy_ratio")
+
+
+def _merit(row: EpisodeRow) -> float:
+    """What is known of a sample without its final verdict, as a number to choose it by."""
+    if row.ending != Ending.SUBMITTED:
+        return -2.0
+    return -0.5 if row.practice is None else row.practice
+
+
+def _chances_of_any(hits: Floats, starts: Indices, k: int) -> Floats:
+    """For each run of rows, the chance that k of them hold a hit."""
+    samples = np.add.reduceat(~np.isnan(hits), starts, dtype=int).tolist()
+    counts = list(zip(samples, np.add.reduceat(hits == 1, starts, dtype=int).tolist(), strict=True))
+    chances = {pair: statistics.pass_at_k(*pair, k) for pair in set(counts)}
+    return np.array([chances[pair] for pair in counts])
+
+
+def _estimate(names: Sequence[str], problems: Floats) -> dict[str, Figure]:
+    """The mean and the interval of each column that is not empty."""
+    estimates = np.array([statistics.column_means(problems), *statistics.bootstrap(problems)])
+    counts = (~np.isnan(problems)).sum(axis=0).tolist()
+    return {
+        name: _figure(np.exp(estimate) if is_ratio(name) else estimate, count)
+        for name, estimate, count in zip(names, estimates.T, counts, strict=True)
+        if count
+    }
 
 
 def _starts(keys: Sequence[object]) -> Indices:

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,6 +25,36 @@ class Run:
     """The reason, by episode."""
     notes: list[str] = field(default_factory=list)
     """What else in the folder is left out. They may be published, so they hold no path."""
+    names: list[str] = field(default_factory=list)
+    """Those of the runs, where it stands for several."""
+
+
+def read_runs(
+    folders: Sequence[RunFolder], pages: Callable[[int], PageWriter | None] = lambda _: None
+) -> Run:
+    """Several runs as one, whose rows name their run. `pages` is given each folder's index."""
+    if len(folders) == 1:
+        return read_run(folders[0], pages(0))
+    joined = Run([], {}, [], run_names(folders))
+    for index, (folder, name) in enumerate(zip(folders, joined.names, strict=True)):
+        run = read_run(folder, pages(index))
+        for row in run.rows:
+            row.run = name
+        joined.rows.extend(run.rows)
+        joined.unreadable.update({f"{name}/{key}": why for key, why in run.unreadable.items()})
+        joined.notes.extend(f"{name}: {note}" for note in run.notes)
+    return joined
+
+
+def run_names(folders: Sequence[RunFolder]) -> list[str]:
+    """Each folder's name, with as many of its parents as it takes to tell them all apart."""
+    if len({os.path.realpath(folder.root) for folder in folders}) < len(folders):
+        raise StatusError(Status.BAD_PROBLEM, "A run is given twice; give each run once.")
+    paths = [Path(os.path.abspath(folder.root)).parts for folder in folders]
+    depth = 1
+    while len({path[-depth:] for path in paths}) < len(paths) and depth < max(map(len, paths)):
+        depth += 1
+    return [str(Path(*path[-depth:])) for path in paths]
 
 
 def read_run(folder: RunFolder, pages: PageWriter | None = None) -> Run:

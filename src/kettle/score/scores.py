@@ -1,54 +1,29 @@
-"""A run's scores: one group for each model, in each setting and each part that was asked for."""
+"""The scores of one run or several: a group for each model, setting and part that was asked for."""
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from operator import attrgetter
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+from pydantic import Field
 
 from kettle.record.base import Record
 from kettle.record.errors import StatusError
-from kettle.record.events import BEST_KNOWN
-from kettle.record.rows import NOT_BEGUN, EpisodeRow
 from kettle.record.verdict import Status
-from kettle.score.cohort import Cohort, Figure
+from kettle.score.differences import Difference, differences
+from kettle.score.groups import (
+    AGENT_SETTINGS,
+    PARTS,
+    SETTINGS,
+    Group,
+    ScoredGroup,
+    caveats,
+    describe,
+    rank_key,
+    score_group,
+    split,
+    split_bar,
+    varying,
+)
 from kettle.score.run import Run
-
-PARTS = ("level", "variant", "problem")
-SETTINGS = ("tool_set", "backend", "precision", "device", "allow_pytorch")
-"""Episodes that differ in one of these are never pooled."""
-AGENT_SETTINGS = ("tool_set", "backend", "allow_pytorch")
-"""The best known kernel is the bar whatever these are."""
-
-
-class Group(Record):
-    model: str
-    replay: bool
-    best_known: bool
-    """True for the bar that the models are measured against."""
-    level: int | None = None
-    variant: str | None = None
-    problem: str | None = None
-    tool_set: str | None = None
-    backend: str | None = None
-    precision: str | None = None
-    device: str | None = None
-    allow_pytorch: bool | None = None
-    episodes: int
-    judged: int
-    problems: int
-    """Those with a judged episode."""
-    failures: dict[str, int]
-    not_judged: dict[str, int]
-    untimed: int
-    spent_usd: float | None
-    """Over every episode with a price, judged or not."""
-    unpriced: int
-    figures: dict[str, Figure]
-    absent: dict[str, str]
-
-    def value(self, figure: str) -> float | None:
-        return self.figures[figure].value if figure in self.figures else None
 
 
 class Scores(Record):
@@ -58,13 +33,24 @@ class Scores(Record):
     groups: list[Group]
     unreadable: dict[str, str]
     notes: list[str]
+    runs: list[str] = Field(default_factory=list)
+    """Where there are several. The first is the baseline of the differences."""
+    differences: list[Difference] = Field(default_factory=list)
+
+    def label(self, group: Group) -> str:
+        """The group's model, with all that tells it from the other groups."""
+        facts = {name: getattr(group, name) for name in self.by if name not in ("run", "model")}
+        if group.best_known:
+            facts = {name: value for name, value in facts.items() if value is not None}
+        tag = " (the bar)" if group.best_known else " (replay)" * group.replay
+        return " ".join(f"{group.contender}{tag}{', ' * bool(facts)}{describe(facts)}".split())
 
 
 def read_parts(texts: Iterable[str]) -> list[str]:
     """What `--by` names. The model and the settings may be named, and are always apart."""
     names = [name for text in texts for name in text.lower().replace(",", " ").split()]
     for name in names:
-        if name not in ("model", *PARTS, *SETTINGS):
+        if name not in ("run", "model", *PARTS, *SETTINGS):
             message = f"--by {name!r} is not known; choose from model, {', '.join(PARTS)}."
             raise StatusError(Status.BAD_PROBLEM, message)
     return names
@@ -74,126 +60,38 @@ def score_run(run: Run, by: Sequence[str] = ()) -> Scores:
     parts = [part for part in PARTS if part in by]
     fields = [*SETTINGS, *parts]
     models, bar = split_bar(run.rows)
-    groups, notes = [], [*run.notes]
+    scored: list[ScoredGroup] = []
+    notes, settings = [*run.notes], varying(models, SETTINGS)
     for key, rows in split(models, fields).items():
         facts = dict(zip(fields, key, strict=True))
-        rivals = [score_group(own, facts)[0] for own in split(rows, ["model"]).values()]
-        groups += sorted(rivals, key=standing)
-        for note in caveats(rows):
-            where = describe({name: facts[name] for name in (*varying(models, SETTINGS), *parts)})
-            notes.append(f"{where}: {note}" if where else note)
+        rivals = [score_group(own, facts) for own in split(rows, ["run", "model"]).values()]
+        scored += sorted(rivals, key=lambda each: rank_key(each.group))
+        where = describe({name: facts[name] for name in (*settings, *parts)})
+        notes += [f"{where}: {note}" if where else note for note in caveats(rows)]
     shared = [name for name in fields if name not in AGENT_SETTINGS]
-    for key, rows in split(bar, shared).items():
-        groups.append(score_group(rows, dict(zip(shared, key, strict=True)), bar=True)[0])
+    for (_, *values), rows in split(bar, ["run", *shared]).items():
+        scored.append(score_group(rows, dict(zip(shared, values, strict=True)), bar=True))
     apart = {*varying(models, AGENT_SETTINGS), *varying(run.rows, ("precision", "device"))}
-    return Scores(
-        by=["model", *parts, *(name for name in SETTINGS if name in apart)],
-        groups=groups,
+    scores = Scores(
+        by=[*["run"] * bool(run.names), "model", *parts, *(s for s in SETTINGS if s in apart)],
+        groups=[each.group for each in scored],
         unreadable=run.unreadable,
         notes=notes,
+        runs=run.names,
+        differences=list(differences(scored, run.names[0])) if run.names else [],
     )
+    return scores.model_copy(update={"notes": [*notes, *pairing_notes(scores)]})
 
 
-def score_group(
-    rows: Sequence[EpisodeRow], facts: dict[str, Any], bar: bool = False
-) -> tuple[Group, Cohort | None]:
-    """The bar's figures are those of its fastest kernel for each problem."""
-    judged = [row for row in rows if row.judged]
-    counted = [row for row in judged if row.over_best_known == 1] if bar else judged
-    cohort = Cohort(counted) if counted else None
-    figures, absent = cohort.figures() if cohort else ({}, {"all": "no episode was judged"})
-    costs = [row.cost_usd for row in rows if row.cost_usd is not None]
-    group = Group(
-        model=rows[0].model,
-        replay=any(row.replay for row in rows),
-        best_known=bar,
-        **facts,
-        episodes=len(rows),
-        judged=len(judged),
-        problems=len({(row.problem, row.level) for row in counted}),
-        failures=_tally(row.outcome for row in judged if not row.correct),
-        not_judged=_tally(row.outcome for row in rows if not row.judged),
-        untimed=sum(row.speedup is None and row.correct for row in judged),
-        spent_usd=math.fsum(costs) if costs else None,
-        unpriced=sum(row.cost_usd is None and row.turns > 0 and not row.replay for row in rows),
-        figures=figures,
-        absent=absent,
-    )
-    return group, cohort
-
-
-def standing(group: Group) -> list[float]:
-    """Sorts the best first. With no fast_1, correct kernels that were not timed still beat none."""
-    values = (group.value("fast_1") or 0.0, group.value("correct"), group.value("speedup"))
-    return [1.0 if value is None else -value for value in values]
-
-
-def split_bar(rows: list[EpisodeRow]) -> tuple[list[EpisodeRow], list[EpisodeRow]]:
-    """The models' rows, and the bar's. Without one timed kernel, the bar is a replay like any."""
-    bar = [row for row in rows if row.model == BEST_KNOWN]
-    if not any(row.median_us for row in bar):
-        return rows, []
-    return [row for row in rows if row.model != BEST_KNOWN], bar
-
-
-def split(
-    rows: Iterable[EpisodeRow], fields: Sequence[str]
-) -> dict[tuple[Any, ...], list[EpisodeRow]]:
-    """Sorted by the fields' values, with the unknown last."""
-    found, values = defaultdict(list), attrgetter(*fields)
-    for row in rows:
-        found[values(row)].append(row)
-    parts = {key if len(fields) > 1 else (key,): own for key, own in found.items()}
-    return {key: parts[key] for key in sorted(parts, key=lambda k: [(v is None, v) for v in k])}
-
-
-def varying(rows: Sequence[EpisodeRow], fields: Sequence[str]) -> list[str]:
-    return [name for name in fields if len({getattr(row, name) for row in rows}) > 1]
-
-
-def caveats(rows: Sequence[EpisodeRow]) -> list[str]:
-    """What makes a comparison of these episodes' models unfair."""
-    return [note for note in (_uneven_problems(rows), _uneven_terms(rows)) if note]
-
-
-def _uneven_terms(rows: Iterable[EpisodeRow]) -> str | None:
-    """A replay's limits follow from its length."""
-    counts = Counter(row.terms for row in rows if row.judged and not row.replay)
-    if len(counts) < 2:
-        return None
-    kinds = "; ".join(f"{count:,} with {terms}" for terms, count in sorted(counts.items()))
-    return f"The episodes were played on different terms: {kinds}."
-
-
-def _uneven_problems(rows: Iterable[EpisodeRow]) -> str | None:
-    """A model with nothing judged has no score to mislead with."""
-    tasks = defaultdict(set)
-    for row in rows:
-        if row.judged:
-            tasks[row.model].add(row.task)
-    every = set().union(*tasks.values())
-    fewer = [f"{name} has {len(own):,}" for name, own in sorted(tasks.items()) if own != every]
-    if not fewer:
-        return None
-    return (
-        f"The models were scored on different problems: of {len(every):,}, "
-        f"counting each variant, {', '.join(fewer)}."
-    )
-
-
-def describe(facts: dict[str, Any]) -> str:
-    """Settings and parts in words, such as `level 2, bf16`."""
-    return ", ".join(_fact(name, value) for name, value in facts.items())
-
-
-def _fact(name: str, value: Any) -> str:
-    if value is None:
-        return f"no {name}" if name in PARTS else f"{name.replace('_', ' ')} not yet known"
-    if name == "allow_pytorch":
-        return "PyTorch allowed" if value else "own kernels only"
-    return {"level": f"level {value}", "tool_set": f"{value} tools"}.get(name, str(value))
-
-
-def _tally(outcomes: Iterable[str]) -> dict[str, int]:
-    counts = Counter(outcomes)
-    return dict(sorted(counts.items(), key=lambda item: (item[0] == NOT_BEGUN, -item[1], item[0])))
+def pairing_notes(scores: Scores) -> Iterator[str]:
+    paired = {each.after for each in scores.differences}
+    for index, group in enumerate(scores.groups):
+        if group.run in scores.runs[1:] and group.judged and index not in paired:
+            yield f"{scores.label(group)} shares no judged problem with {scores.runs[0]}."
+    for each in scores.differences:
+        if each.other_source:
+            before, after = (scores.label(scores.groups[i]) for i in (each.before, each.after))
+            yield (
+                f"Problems with another source or other sizes in {after} than in {before}: "
+                f"{each.other_source:,}."
+            )

@@ -1,6 +1,7 @@
 """The arithmetic of scores. NaN stands for a figure that is absent, and no mean counts it."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -40,6 +41,26 @@ def pass_at_k(samples: int, correct: int, k: int) -> float:
     if samples < k:
         return math.nan
     return 1 - math.comb(samples - correct, k) / math.comb(samples, k)
+
+
+def chances_of_choice(merits: Sequence[float], k: int) -> list[float]:
+    """For each sample, the chance that it is the best by merit of k drawn without replacement.
+
+    Samples of equal merit share their chance. All are NaN where there are fewer than k.
+    """
+    left, chances = len(merits), {}
+    for merit, tied in sorted(Counter(merits).items(), reverse=True):
+        draws = math.comb(left, k) - math.comb(left - tied, k)
+        chances[merit] = draws / math.comb(len(merits), k) / tied if len(merits) >= k else math.nan
+        left -= tied
+    return [chances[merit] for merit in merits]
+
+
+def weighted_means(values: Floats, weights: Floats, starts: Indices) -> Floats:
+    """Averages runs of rows, each of which begins at one of `starts`."""
+    known = np.where(np.isnan(values), 0, weights[:, None])
+    totals = np.add.reduceat(np.nan_to_num(values) * known, starts)
+    return _quotient(totals, np.add.reduceat(known, starts))
 
 
 def column_means(values: Floats) -> Floats:

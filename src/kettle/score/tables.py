@@ -3,16 +3,19 @@
 import csv
 import io
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from kettle.record.events import Ending
 from kettle.record.rows import NOT_BEGUN, UNFINISHED
 from kettle.record.tables import format_table
-from kettle.record.units import format_pct, format_ratio
-from kettle.score.cohort import FIGURES, PS
-from kettle.score.scores import PARTS, SETTINGS, Group, Scores, describe
+from kettle.record.units import format_count, format_pct, format_ratio, format_s
+from kettle.score.cohort import FIGURES, PS, Figure, PairedFigure
+from kettle.score.groups import PARTS, SETTINGS, Group
+from kettle.score.scores import Scores
 
 _NOT_JUDGED = (*(str(ending) for ending in Ending if not ending.scored), UNFINISHED, NOT_BEGUN)
+# Later settings have their columns at the end, so that no column has moved.
+_FIRST_SETTINGS = ("tool_set", "backend", "precision", "device", "allow_pytorch")
 _COUNTS = ("episodes", "judged", "problems", "untimed", "spent_usd", "unpriced")
 _TITLES = {
     "over_best_known": "Time over best known",
@@ -27,28 +30,62 @@ _FORMATS: dict[str, Callable[[float], str]] = {
     "energy_ratio": format_ratio,
     "sol_pct": format_pct,
     "turns": "{:.1f}".format,
-    "tokens": "{:,.0f}".format,
+    "tokens": format_count,
     "cost_usd": lambda usd: f"${usd:,.2f}" if usd >= 0.1 else f"${usd:.2g}",
-    "seconds": "{:,.0f} s".format,
+    "seconds": format_s,
 }
 
 
+COMPARED = ("correct", "fast_1", "speedup")
+"""The figures whose differences the table shows."""
+
+
 def figure_title(name: str) -> str:
-    return name if name.startswith(("fast_", "pass@")) else _TITLES.get(name, name.capitalize())
+    return name if name.startswith("fast_") or "@" in name else _TITLES.get(name, name.capitalize())
 
 
 def format_figure(value: float, name: str) -> str:
     """All that has no format of its own is a share."""
-    return _FORMATS.get(name, "{:.1%}".format)(value)
+    return _FORMATS.get(name.partition("@")[0], "{:.1%}".format)(value)
 
 
 def format_interval(ci95: tuple[float, float], name: str) -> str:
     return "–".join(format_figure(end, name).rstrip("%×") for end in ci95)
 
 
+def format_change(figure: PairedFigure, name: str) -> tuple[str, str]:
+    """The change and its interval, which is empty where it has none. Shares change by points."""
+
+    def signed(value: float) -> str:
+        if figure.ratio:
+            return format_ratio(value)
+        size = format_figure(abs(value), name).replace("%", "")
+        return ("+" if value > 0 else "-" if value < 0 else "") + size
+
+    unit = " points" * format_figure(1, name).endswith("%")
+    interval = " to ".join(map(signed, figure.ci95)) if figure.ci95 and figure.spread else ""
+    return signed(figure.value) + unit, interval
+
+
 def pass_names(groups: Sequence[Group]) -> list[str]:
-    names = {name for group in groups for name in group.figures if name.startswith("pass@")}
-    return sorted(names, key=lambda name: int(name.partition("@")[2]))
+    return [name for name in _names_with_k(groups) if name.startswith("pass@")]
+
+
+def usual_k(groups: Sequence[Group]) -> int:
+    """Of the numbers of samples above 1 that most groups reach, the largest. Else 1."""
+    names = sorted(pass_names(groups)[1:], key=lambda k: sum(k in g.figures for g in groups))
+    return int(names[-1].partition("@")[2]) if names else 1
+
+
+def best_of_k(groups: Sequence[Group]) -> list[str]:
+    return [f"{name}@{usual_k(groups)}" for name in ("fast_1", "speedup", "any_fast_1")]
+
+
+def _names_with_k(groups: Sequence[Group]) -> list[str]:
+    """pass@k comes first."""
+    names = {name.partition("@") for group in groups for name in group.figures if "@" in name}
+    ordered = sorted(names, key=lambda each: (each[0] != "pass", each[0], int(each[2])))
+    return ["".join(each) for each in ordered]
 
 
 def format_tally(counts: dict[str, int]) -> str:
@@ -59,30 +96,56 @@ def as_table(scores: Scores) -> str:
     """Several narrow tables, since one with every figure would fit no terminal."""
     groups = scores.groups
     tables = (
-        _table(scores, ["correct", "fast_1", "speedup"], intervals=True, counts=True),
+        _table(scores, COMPARED, intervals=True, counts=True),
         _table(scores, [*(f"fast_{p:g}" for p in PS), *pass_names(groups)[1:][-3:]]),
+        _table(scores, best_of_k(groups), intervals=True),
         _table(scores, ["over_best_known", "sol_pct", "energy_ratio"], intervals=True),
         _table(scores, ["turns", "tokens", "cost_usd", "seconds"]),
+        _differences(scores),
         "\n".join(_remarks(scores)),
     )
     return "\n\n".join(filter(None, tables))
 
 
 def as_csv(scores: Scores, clean: Callable[[str], str] = str) -> str:
-    """Every column is always there, but for pass@k, which goes as far as the samples do."""
-    facts = ("model", "replay", "best_known", *PARTS, *SETTINGS, *_COUNTS)
-    names = [*FIGURES, *pass_names(scores.groups)]
+    """Every column is always there, but those of k samples go as far as the samples do.
+
+    With several runs, a row for each difference follows those of the groups.
+    """
+    facts = ("model", "replay", "best_known", *PARTS, *_FIRST_SETTINGS, *_COUNTS)
+    names = [*FIGURES, *_names_with_k(scores.groups)]
+    figure_heads = [name + end for name in names for end in ("", "_low", "_high")]
+    later = ["run", *(name for name in SETTINGS if name not in _FIRST_SETTINGS)]
+    records = [
+        dict(group)
+        | dict.fromkeys(_NOT_JUDGED, 0)
+        | group.not_judged
+        | _figure_cells(group.figures)
+        for group in scores.groups
+    ]
+    for each in scores.differences:
+        before, after = scores.groups[each.before], scores.groups[each.after]
+        record = {name: value for name, value in after if name not in (*_COUNTS, *_NOT_JUDGED)}
+        record |= {"against": scores.label(before), "problems": each.problems}
+        records.append(record | _figure_cells(each.figures))
+    heads = [*facts, *_NOT_JUDGED, *figure_heads, *later, "against"]
     text = io.StringIO()
     writer = csv.writer(text)
-    figure_heads = (name + end for name in names for end in ("", "_low", "_high"))
-    writer.writerow([*facts, *_NOT_JUDGED, *figure_heads])
-    for group in scores.groups:
-        cells = [getattr(group, name) for name in facts]
-        cells += [group.not_judged.get(cause, 0) for cause in _NOT_JUDGED]
-        for figure in map(group.figures.get, names):
-            cells += (figure.value, *(figure.ci95 or (None, None))) if figure else (None,) * 3
+    writer.writerow(heads)
+    for record in records:
+        cells = map(record.get, heads)
         writer.writerow(clean(_inert(c)) if isinstance(c, str) else c for c in cells)
     return text.getvalue()
+
+
+def _figure_cells(figures: Mapping[str, Figure]) -> dict[str, float | None]:
+    return {
+        name + end: value
+        for name, figure in figures.items()
+        for end, value in zip(
+            ("", "_low", "_high"), (figure.value, *(figure.ci95 or ())), strict=False
+        )
+    }
 
 
 def _inert(text: str) -> str:
@@ -100,7 +163,7 @@ def _table(
     head = ["Model", *["Problems", "Judged"] * counts, *map(figure_title, names)]
     rows = (
         [
-            _name(group, scores),
+            scores.label(group),
             *[f"{group.problems:,}", f"{group.judged:,}/{group.episodes:,}"] * counts,
             *(_cell(group, name, intervals) for name in names),
         ]
@@ -109,12 +172,22 @@ def _table(
     return format_table(head, rows, right=head[1:])
 
 
-def _name(group: Group, scores: Scores) -> str:
-    facts = {name: getattr(group, name) for name in scores.by[1:]}
-    if group.best_known:
-        facts = {name: value for name, value in facts.items() if value is not None}
-    tag = " (the bar)" if group.best_known else " (replay)" * group.replay
-    return " ".join(f"{group.model}{tag}{', ' * bool(facts)}{describe(facts)}".split())
+def _differences(scores: Scores) -> str:
+    head = ["Change", "Against", "Problems", *map(figure_title, COMPARED)]
+    rows = [
+        [
+            *(scores.label(scores.groups[index]) for index in (each.after, each.before)),
+            f"{each.problems:,}",
+            *(_change_cell(each.figures.get(name), name) for name in COMPARED),
+        ]
+        for each in scores.differences
+    ]
+    return format_table(head, rows, right=head[2:]) if rows else ""
+
+
+def _change_cell(figure: PairedFigure | None, name: str) -> str:
+    change, interval = format_change(figure, name) if figure else ("–", "")
+    return f"{change} ({interval})" if interval else change
 
 
 def _cell(group: Group, name: str, interval: bool) -> str:
@@ -129,14 +202,19 @@ def _cell(group: Group, name: str, interval: bool) -> str:
 def _remarks(scores: Scores) -> Iterator[str]:
     groups = scores.groups
     yield "In brackets: 95% intervals over problems. Turns, tokens, cost and time are an episode's."
+    if any(best_of_k(groups)[0] in group.figures for group in groups):
+        yield "fast_1@K and speedup@K score the one sample of K that did best in practice."
+    if scores.differences:
+        yield "Changes are paired: each is over the problems for which both sides have that figure."
     if spent := [group.spent_usd for group in groups if group.spent_usd is not None]:
         yield f"Spent in all: {format_figure(sum(spent), 'cost_usd')}."
     if unpriced := sum(group.unpriced for group in groups):
         yield f"Episodes with no known price, left out of cost: {unpriced:,}."
     if untimed := sum(group.untimed for group in groups):
         yield f"Correct but not timed, left out of speedup and of fast_p above 0: {untimed:,}."
-    for model in dict.fromkeys(group.model for group in groups if group.not_judged):
-        counts = sum((Counter(g.not_judged) for g in groups if g.model == model), Counter[str]())
+    for model in dict.fromkeys(group.contender for group in groups if group.not_judged):
+        own = [Counter(group.not_judged) for group in groups if group.contender == model]
+        counts = sum(own, Counter[str]())
         yield f"Not judged, and not counted against {model}: {format_tally(counts)}."
     yield from scores.notes
     for name, reason in scores.unreadable.items():
