@@ -22,7 +22,7 @@ from kettle.record.bench import Task, ToolResult
 from kettle.record.events import BEST_KNOWN
 from kettle.record.folder import RunFolder
 from kettle.record.plan import Planned, SweepPlan, write_plan
-from kettle.record.profile import Roofline, Work
+from kettle.record.profile import Counters, Roofline, Stall, Work
 from kettle.record.verdict import Correctness, Launch, Profile, Status, Times, Timing, Verdict
 from kettle.tools.registry import tool_set
 from kettle.tools.replies import describe_verdict
@@ -39,6 +39,7 @@ VARIANTS, SAMPLES = ("small", "production"), 4
 FAILURES = (
     ["incorrect"] * 7 + ["compile_error"] * 4 + ["runtime_error"] * 3 + ["invalid", "timeout"]
 )
+STALLS = {"long_scoreboard": 55, "barrier": 20, "mio_throttle": 15, "wait": 10}
 EXAMPLES = Path(kettle.__file__).parent / "agent"
 CANDIDATE = (EXAMPLES / "replays/demo/cuda_final.py").read_text()
 SOURCE = (EXAMPLES / "examples/problem.py.txt").read_text()
@@ -115,6 +116,8 @@ def steps(planned: Planned):
     solves = price is None or rng.gauss(0.5 + 1.8 * skill, 0.7) > hardness
     speedup = room * (min(1, rng.lognormvariate(1.1 * skill - 1.9, 0.4)) if price else 1)
     turns, lines = rng.randint(4, 8), candidate_lines(rng)
+    flops = round(10 ** problem.uniform(6.5, 9.2))
+    work = Work(product_flops=0, other_flops=flops, moved_bytes=10**8)
     gives_up = not solves and turns == 8
     for turn in range(1, turns + 1):
         last = turn == turns and not gives_up
@@ -123,7 +126,7 @@ def steps(planned: Planned):
         tool = "submit_kernel" if last else ("run_correctness", "profile_kernel")[turn % 2]
         passes = solves and (last or rng.random() < 0.3 + turn / 6)
         status = Status.CORRECT if passes else Status(rng.choice(FAILURES))
-        verdict = judged(status, tool, speedup * math.sqrt(turn / turns), rng)
+        verdict = judged(status, tool, speedup * math.sqrt(turn / turns), work, rng)
         code, text = "\n".join(lines), f"{tool} {'PASSED' if passes else 'FAILED'}\n"
         yield reply(tool, code, turn, price, rng)
         result = ToolResult(
@@ -172,7 +175,7 @@ def reply(tool: str, code: str, turn: int, price: float | None, rng: random.Rand
     )
 
 
-def judged(status: Status, tool: str, speedup: float, rng: random.Random) -> Verdict:
+def judged(status: Status, tool: str, speedup: float, work: Work, rng: random.Random) -> Verdict:
     checks = Correctness(trials=5, passed=5 * status.passed, max_abs_error=1e-6, max_rel_error=1e-6)
     verdict = Verdict(status=status, message="A synthetic verdict.", correctness=checks)
     if not status.passed or tool == "run_correctness":
@@ -181,10 +184,10 @@ def judged(status: Status, tool: str, speedup: float, rng: random.Random) -> Ver
     own, reference = (Times(median_us=t, mean_us=t, std_us=1, samples=99) for t in (own_us, 400))
     interval = (speedup * 0.98, speedup * 1.02)
     timing = Timing(candidate=own, reference=reference, speedup=speedup, speedup_ci95=interval)
-    return verdict.model_copy(update={"timing": timing, "profile": profile(own_us, rng)})
+    return verdict.model_copy(update={"timing": timing, "profile": profile(own_us, work, rng)})
 
 
-def profile(own_us: float, rng: random.Random) -> Profile:
+def profile(own_us: float, work: Work, rng: random.Random) -> Profile:
     parts = rng.randint(1, 6)
     shape = {"grid": (128, 1, 1), "block": (256, 1, 1), "registers": 40, "shared_bytes": 1024}
     launches = [
@@ -192,19 +195,22 @@ def profile(own_us: float, rng: random.Random) -> Profile:
         for n, us in enumerate([own_us / parts] * parts)
     ]
     roofline = Roofline(
-        work=Work(product_flops=0, other_flops=10**8, moved_bytes=10**8),
+        work=work,
         precision="fp32",
         peaks="datasheet",
         peak_gb_s=3000,
         peak_tflops=60,
-        intensity=1,
+        intensity=work.flops / work.moved_bytes,
         ridge=20,
         bound="memory",
         least_us=33,
-        sol_pct=min(100, 3300 / own_us),
+        sol_pct=3300 / own_us if own_us >= 33 else None,
     )
     totals = {"launch_count": parts, "device_us": own_us, "own_us": own_us}
-    return Profile(inputs=[], launches=launches, roofline=roofline, **totals)
+    stalls = [Stall(reason=reason, pct=rng.uniform(0, most)) for reason, most in STALLS.items()]
+    return Profile(
+        inputs=[], launches=launches, roofline=roofline, totals=Counters(stalls=stalls), **totals
+    )
 
 
 if __name__ == "__main__":

@@ -10,6 +10,14 @@ FORMAT_1 = Path(__file__).parents[1] / "record" / "format_1"
 MARKUP = '</pre></title><script>document.title="x"</script><img src=x>"><b id=made>{{ 7*7 }}'
 
 
+def texts(page, selector):
+    return [" ".join(text.split()) for text in page.locator(selector).all_inner_texts()]
+
+
+def column(page, number):
+    return texts(page, f"#list tbody td:nth-child({number})")
+
+
 @pytest.fixture(scope="module")
 def browser():
     chromium = shutil.which("chromium")
@@ -37,9 +45,9 @@ def show(browser, folder):
     """Writes the report and opens an episode's page, or the index. No page may load anything."""
     requests, errors = [], []
 
-    def show(name=None, **context):
-        write_report(folder)
-        page = browser.new_page(offline=True, **context)
+    def show(name=None, runs=(), **context):
+        write_report(*runs or [folder], out=folder)
+        page = browser.new_context(offline=True, **context).new_page()
         page.on("request", lambda request: requests.append(request.resource_type))
         page.on("pageerror", lambda error: errors.append(error))
         page.on("console", lambda message: errors.append(message.text))

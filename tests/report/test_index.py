@@ -10,7 +10,7 @@ from kettle.record.events import BEST_KNOWN, Tokens
 from kettle.record.plan import SweepPlan, write_plan
 from kettle.record.rows import EpisodeRow
 from kettle.report.boards import arrange
-from tests.report.conftest import MARKUP
+from tests.report.conftest import MARKUP, column, texts
 from tests.support.episodes import planned, record
 
 
@@ -23,14 +23,6 @@ def run(folder):
         weak = "incorrect" if n % 3 else "correct 0.7"
         record(folder.root, "weak", f"p{n}", weak, cost_usd=0.01, **facts)
     record(folder.root, "weak", "p1", ending="provider_fault", level=2)
-
-
-def texts(page, selector):
-    return [" ".join(text.split()) for text in page.locator(selector).all_inner_texts()]
-
-
-def column(page, number):
-    return texts(page, f"#list tbody td:nth-child({number})")
 
 
 def test_the_board_ranks_plots_and_counts(show, run):
@@ -70,8 +62,8 @@ def test_the_list_sorts_filters_and_keeps_its_place_by_keyboard(show, run):
     page.click("#list button:text('Next')")
     assert column(page, 4)[14:16] == ["30.00×", "–"]
     page.select_option("[name=outcome]", "Incorrect")
-    page.fill("[name=text]", "P2 weak")
-    found = [f"p{n} level {n % 2 + 1}" for n in (2, 20, 22, 23, 25, 26, 28, 29)]
+    page.fill("[name=text]", "Level 1 weak")
+    found = [f"p{n} level {n % 2 + 1}" for n in range(2, 31, 2) if n % 3]
     assert sorted(column(page, 1)) == sorted(found)
     page.press("#list a >> nth=0", "Enter")
     page.click("#back")
@@ -93,7 +85,7 @@ def test_the_best_known_kernel_is_the_bar(show, folder):
     page.press("#grid button:has-text('2/3')", "Enter")
     assert "5.00× the reference's speed, 4.00× the best known" in page.inner_text("#detail p")
     assert texts(page, "#detail tbody td:last-child") == ["2.00×", "8.00×", "–"]
-    page.click("text=Trace 3")
+    page.click("text=Sample 3")
     assert page.inner_text("#outcome h2") == "Timeout"
 
 
@@ -124,7 +116,7 @@ def test_names_stay_text_in_data_and_pictures(show, folder):
             folder.root, odd, odd, "correct 2", name=f"javascript:'\"<&?#{len(variant)}", **facts
         )
     page = show()
-    page.click("[data-scope]:has-text('script')")
+    page.click("[data-variant][type]:has-text('script')")
     assert page.text_content("figure:visible .series > title") == odd
     page.click("#grid tbody button")
     for selector in (".leaderboard:visible", "#grid", "#list", "#detail"):

@@ -46,7 +46,7 @@ def test_the_trace_shows_the_whole_episode(show, example):
         ],
         "#turn-2 .removed": ["i < n;"],
         "#turn-2 .added": ["i < width;"],
-        "#turn-2 .profile": ["row_sum(float", "3.70 ms", "128×1×1"],
+        "#turn-2 .profile": ["own row_sum", "3.70 ms", "128×1×1"],
         "#turn-3": ["The same candidate", "submit_kernel PASSED"],
         "#kernel": ["__global__ void row_sum"],
     }

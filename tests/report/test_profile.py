@@ -21,7 +21,7 @@ def page(folder):
 
 def test_the_page_has_every_picture(tmp_path):
     html = page(tmp_path)
-    for part in ('class="roof"', "Stall: long scoreboard", "4,500.0 mJ", "320.0 MiB", "line 12:"):
+    for part in ('class="roof"', "Stall: long scoreboard", "4.5 J", "320.0 MiB", "line 12:"):
         assert part in html
 
 

@@ -60,7 +60,7 @@ def test_a_port_in_use_is_named(server, folder):
 
 def test_the_open_page_follows_the_run_and_keeps_its_place(browser, folder):
     for number in range(20):
-        record(folder.root, "m", f"scan{number}", "correct 2")
+        record(folder.root, "m", f"scan_{number}", "correct 2")
     command = [sys.executable, "-m", "kettle", "report", folder.root, "--serve", "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -75,9 +75,41 @@ def test_the_open_page_follows_the_run_and_keeps_its_place(browser, folder):
             page.wait_for_selector("#list-pager :text('of 21')", state="attached", timeout=90_000)
             assert "new" in page.inner_text(".leaderboard")
             assert abs(page.locator("#list").bounding_box()["y"]) < 1
-            page.keyboard.type("1")
-            assert page.input_value("[name=text]") == "scan1"
+            page.keyboard.type("_1")
+            assert page.input_value("[name=text]") == "scan_1"
         finally:
             process.send_signal(signal.SIGINT)
     assert process.returncode == 0
     assert "data-live='" not in folder.index.read_text()
+
+
+def test_an_open_dialog_keeps_up_with_the_run(browser, server, folder):
+    record(folder.root, "m", "scan", "correct 2")
+    with browser.new_page() as page:
+        page.set_default_timeout(90_000)
+        page.goto(server.url)
+        page.click("button:has-text('Test CPU')")
+        page.click("#grid tbody button")
+        page.focus("#detail a")
+        record(folder.root, "m", "scan", "correct 8")
+        page.wait_for_selector("#detail[open] a:text('Sample 2')")
+        assert "2 of 2 correct, 4.00×" in page.inner_text("#detail p")
+        assert page.evaluate("document.activeElement.textContent") == "Sample 1"
+
+
+def test_an_unfinished_trace_keeps_up_with_its_episode(browser, server, folder):
+    log = record(folder.root, "m", "scan", *(f"correct {n}" for n in range(1, 9)), name="live")
+    lines = log.read_text().splitlines(keepends=True)
+    log.write_text("".join(lines[:-3]))
+    write_report(folder)
+    with browser.new_page(viewport={"width": 1000, "height": 400}) as page:
+        page.set_default_timeout(90_000)
+        page.goto(server.url + "episodes/live.html")
+        assert page.inner_text("#outcome h2") == "Unfinished"
+        page.click("#turn-3 summary:has-text('Candidate 1 line')")
+        page.evaluate("document.querySelector('#turn-3').scrollIntoView()")
+        log.write_text("".join(lines))
+        page.wait_for_selector("#outcome h2:text('Correct, 8.00×')")
+        assert abs(page.locator("#turn-3").bounding_box()["y"]) < 1
+        assert page.locator(".turn .numbered:visible").all_inner_texts() == ["correct 3\n"]
+    assert "<script" not in folder.page("live").read_text()

@@ -120,6 +120,7 @@ def test_sol_and_energy_come_from_the_submission(tmp_path, scores):
         ("backend", {"backend": "triton"}),
         ("precision", {"precision": "bf16"}),
         ("device", {"device": "Another"}),
+        ("prompt_name", {"prompt_name": "terse"}),
         ("allow_pytorch", {"judge": {"allow_pytorch": True}}),
     ],
 )
@@ -138,6 +139,21 @@ def test_labels_efforts_and_namesakes_are_told_apart(add, scores):
     groups, (note,) = scores().groups, scores().notes
     assert [(g.model, g.problems) for g in groups] == [("m (high)", 1), ("mine", 1), ("m", 2)]
     assert "different problems: of 2, counting each variant, m (high) has 1, mine has 1" in note
+
+
+def test_sampling_settings_are_shown_and_never_pooled(add, scores, command):
+    long = {"stop": "x" * 100}
+    add("m", "a", "correct 8", temperature=1, extra_body=long | {"top_k": 1})
+    add("m", "a", "correct 4", temperature=1, extra_body=long | {"top_k": 2})
+    add("m", "a", "correct 2", temperature=1)
+    first, second, plain = scores().groups
+    assert first.model != second.model and first.model.startswith('m (extra_body {"stop": "xx')
+    assert (plain.model, plain.sampling) == ("m", {"temperature": "1.0"})
+    assert "Sampling of m: temperature 1.0." in command().stdout
+    assert (
+        list(csv.DictReader(io.StringIO(command("--csv").stdout)))[2]["sampling"]
+        == "temperature 1.0"
+    )
 
 
 def test_the_distance_from_the_best_known_kernel_is_like_for_like(add, scores):

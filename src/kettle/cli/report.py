@@ -8,16 +8,25 @@ from typing import Annotated
 
 import typer
 
+from kettle.cli.score import RunsArgument
+
 
 def report(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder.")],
+    folders: RunsArgument,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="Write DIR/report. By default DIR is the run, or `comparison` for several.",
+        ),
+    ] = None,
     serve: Annotated[
         bool, typer.Option("--serve", help="Serve the report, and update it as the run grows.")
     ] = False,
     host: Annotated[str, typer.Option(help="The address that --serve listens on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8340,
 ) -> None:
-    """Write a run's report: a leaderboard, charts, and every episode's trace."""
+    """Write the report of one run or several: a leaderboard, charts and each episode's trace."""
     # A large run is a great many small objects that all stay alive: collecting often is in vain.
     gc.set_threshold(100_000)
     from kettle.record.escaping import showable
@@ -27,7 +36,9 @@ def report(
     def warn(text: str) -> None:
         typer.echo(showable(text), err=True)
 
-    written = write_report(RunFolder(folder))
+    runs = [RunFolder(each) for each in folders]
+    home = RunFolder(out or (folders[0] if len(runs) == 1 else Path("comparison")))
+    written = write_report(*runs, out=home)
     for reason in written.unreadable:
         warn(f"Left out {reason}")
     typer.echo(written.index)
@@ -35,7 +46,7 @@ def report(
         raise typer.Exit(0 if written.episodes else 2)
     from kettle.report.server import ReportServer
 
-    with ReportServer(RunFolder(folder), host, port) as server, suppress(KeyboardInterrupt):
+    with ReportServer(home, host, port, runs) as server, suppress(KeyboardInterrupt):
         if not server.local:
             warn("Anyone who can reach this address can read the report.")
         typer.echo(server.url)

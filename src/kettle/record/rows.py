@@ -1,12 +1,13 @@
 """An episode as one light row: all that sweeps, scores and reports need of it."""
 
+import json
 import re
 import zlib
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from kettle.record.episode import Attempt, Episode
-from kettle.record.events import BEST_KNOWN, Ending, Handling, Header, Tokens
+from kettle.record.events import BEST_KNOWN, Agent, Ending, Handling, Header, Tokens
 from kettle.record.log import MAX_FIGURE, LogError, logged_costs
 from kettle.record.plan import Planned
 from kettle.record.verdict import Status, Verdict
@@ -15,7 +16,8 @@ UNFINISHED, NOT_BEGUN = "unfinished", "not_begun"
 REJECTED = "rejected"
 """It stands for the tool of a call that did not run, whose name may be anything."""
 
-_MAX_TEXT_CHARS = 2000
+_MAX_TEXT_CHARS, _MAX_SETTING_CHARS = 2000, 60
+_SAMPLING = ("temperature", "top_p", "max_output_tokens", "keep_turns", "extra_body")
 _FIGURES = (
     *("level", "sample", "speedup", "median_us", "energy_ratio", "practice"),
     *("tokens", "cost_usd", "priced_usd", "seconds"),
@@ -37,6 +39,10 @@ class EpisodeRow:
     precision: str | None
     device: str | None = None
     allow_pytorch: bool | None = None
+    prompt_name: str | None = None
+    """None is kettle's own prompt."""
+    sampling: dict[str, str] = field(default_factory=dict)
+    """The settings that shape the model's replies, of those that were given."""
     source_crc: int | None = None
     terms: str = ""
     """Its limits, and what its kernel had to do, in words."""
@@ -136,6 +142,8 @@ def row_of(episode: Episode) -> EpisodeRow:
         device=None if task.device == "unknown" else task.device,
         allow_pytorch=bool(header.judge.get("allow_pytorch")),
         source_crc=zlib.crc32(task.source.encode(errors="replace")),
+        prompt_name=header.prompt_name,
+        sampling=sampling_of(header.agent),
         terms=_terms(header),
         judged=episode.scored and (verdict is None or verdict.status.is_judged),
         outcome=str(verdict.status if verdict else ending),
@@ -175,6 +183,7 @@ def planned_row(planned: Planned) -> EpisodeRow:
         tool_set=planned.tool_set,
         backend=planned.backend,
         precision=planned.precision,
+        prompt_name=planned.prompt_name,
         sample=planned.sample,
     )
 
@@ -194,9 +203,32 @@ def require_plausible(row: EpisodeRow) -> None:
     for name, figure in figures:
         if figure and not 1 / MAX_FIGURE <= abs(figure) <= MAX_FIGURE:
             raise ValueError(f"{name} is not between {1 / MAX_FIGURE:g} and {MAX_FIGURE:g}")
-    names = (row.model, row.problem, row.variant, row.device, *row.tool_calls, *row.stalls)
+    names: tuple[str | None, ...] = (
+        row.model,
+        row.problem,
+        row.variant,
+        row.device,
+        row.tool_set,
+        row.prompt_name,
+    )
+    names += (*row.tool_calls, *row.stalls)
     if max(len(name or "") for name in names) > _MAX_TEXT_CHARS:
         raise ValueError(f"a name has over {_MAX_TEXT_CHARS:,} characters")
+
+
+def sampling_of(agent: Agent) -> dict[str, str]:
+    """A long value is cut, and a checksum keeps it apart from others that start alike."""
+    found = {}
+    for name in _SAMPLING:
+        if (value := getattr(agent, name)) not in (None, {}):
+            text = json.dumps(value, sort_keys=True)
+            cut = f"{text[:_MAX_SETTING_CHARS]}… ({zlib.crc32(text.encode()):08x})"
+            found[name] = text if len(text) <= _MAX_SETTING_CHARS else cut
+    return found
+
+
+def describe_sampling(sampling: dict[str, str]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in sampling.items())
 
 
 def sample_of(episode: Episode) -> int | None:

@@ -1,16 +1,20 @@
 """The geometry of the index's charts."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from kettle.record.rows import EpisodeRow
+from kettle.record.units import format_prefixed
+from kettle.report.axes import Axis, log_axis, tick_label
+from kettle.report.roofline_plot import plot_under_roof
 from kettle.score.cohort import Cohort, Figure
 from kettle.score.groups import Group
 from kettle.score.tables import format_figure
 
 FRAME = _LEFT, _RIGHT, _TOP, _BOTTOM = 44, 346, 10, 216
-_MAX_TICKS, _MAX_TURNS = 6, 40
+_MAX_TURNS = 40
 _PS = [step / 10 for step in range(41)]
 _MARKED_PS = (0, 10, 20, 30, 40)
 _UNTIMED = "No correct kernel has been timed."
@@ -23,6 +27,11 @@ class Series(NamedTuple):
     cohort: Cohort | None
     style: int
     """A model has one colour and one marker throughout the report."""
+
+    @property
+    def rows(self) -> list[EpisodeRow]:
+        """Those that were judged."""
+        return self.cohort.rows if self.cohort else []
 
 
 @dataclass(frozen=True)
@@ -42,31 +51,14 @@ class Chart:
     x_ticks: list[tuple[str, float]] = field(default_factory=list)
     y_ticks: list[tuple[str, float]] = field(default_factory=list)
     rule: str = ""
-    """The path that marks the reference's speed."""
+    """The path that marks the reference's speed, or the roof."""
     lines: list[Line] = field(default_factory=list)
     frame: tuple[int, int, int, int] = FRAME
 
 
-@dataclass(frozen=True)
-class _Axis:
-    values: Sequence[float]
-    """Its ticks, of which the first and the last are its ends."""
-    start: float
-    end: float
-    scale: Callable[[float], float] = float
-
-    def at(self, value: float) -> float:
-        low, high = self.scale(self.values[0]), self.scale(self.values[-1])
-        share = (self.scale(value) - low) / (high - low)
-        return round(self.start + share * (self.end - self.start), 1)
-
-    def ticks(self, word: Callable[[float], str]) -> list[tuple[str, float]]:
-        return [(word(value), self.at(value)) for value in self.values]
-
-
 def fast_p_chart(series: Sequence[Series]) -> Chart:
     title = "fast_p"
-    x, y = _Axis(range(5), _LEFT, _RIGHT), _Axis((0, 0.25, 0.5, 0.75, 1), _BOTTOM, _TOP)
+    x, y = Axis(range(5), _LEFT, _RIGHT), Axis((0, 0.25, 0.5, 0.75, 1), _BOTTOM, _TOP)
     lines = []
     for each in series:
         if each.cohort and "fast_1" in each.group.figures:
@@ -92,8 +84,8 @@ def turn_chart(series: Sequence[Series], last_turn: int) -> Chart:
     if not curves:
         return Chart(title, _UNTIMED)
     step = math.ceil(max(last_turn, 1) / 10)
-    x = _Axis(range(0, max(last_turn, 1) + step, step), _LEFT, _RIGHT)
-    y = _log_axis([1, *(curve[-1] for _, curve in curves)], _BOTTOM, _TOP)
+    x = Axis(range(0, max(last_turn, 1) + step, step), _LEFT, _RIGHT)
+    y = log_axis([1, *(curve[-1] for _, curve in curves)], _BOTTOM, _TOP)
     lines = []
     for each, curve in curves:
         points = [(x.at(turn), y.at(speedup)) for turn, speedup in zip(turns, curve, strict=True)]
@@ -107,13 +99,13 @@ def cost_chart(series: Sequence[Series]) -> Chart:
     """Where no model has a price, tokens stand in for it."""
     timed = [each for each in series if "speedup" in each.group.figures]
     priced = any(each.group.value("cost_usd") for each in timed)
-    name, word = ("cost_usd", _dollars) if priced else ("tokens", _thousands)
+    name, word = ("cost_usd", _dollars) if priced else ("tokens", tick_label)
     placed = [(each, cost) for each in timed if (cost := each.group.value(name))]
     if not placed:
         return Chart("Speedup against cost", "No cost is known." if timed else _UNTIMED)
-    x = _log_axis([cost for _, cost in placed], _LEFT, _RIGHT, margin=1.1)
+    x = log_axis([cost for _, cost in placed], _LEFT, _RIGHT, margin=1.1)
     ends = [end for each, _ in placed for end in _interval(each.group.figures["speedup"])]
-    y = _log_axis([1, *ends], _BOTTOM, _TOP)
+    y = log_axis([1, *ends], _BOTTOM, _TOP)
     lines = []
     for each, cost in placed:
         speedup = each.group.figures["speedup"]
@@ -130,18 +122,36 @@ def cost_chart(series: Sequence[Series]) -> Chart:
     )
 
 
-def _log_axis(values: list[float], start: float, end: float, margin: float = 1.0) -> _Axis:
-    """With the finest round ticks of which few enough cover the values."""
-    low, high = min(values) / margin, max(max(values) * margin, min(values) * 1.01)
-    decades = range(math.floor(math.log10(low)) - 1, math.ceil(math.log10(high)) + 1)
-    for multiples in ((1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8), (1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1,)):
-        rounds = [multiple * 10.0**decade for decade in decades for multiple in multiples]
-        first = max(index for index, value in enumerate(rounds) if value <= low)
-        last = min(index for index, value in enumerate(rounds) if value >= high)
-        if last - first < _MAX_TICKS:
-            break
-    step = math.ceil((last - first) / _MAX_TICKS)
-    return _Axis([*rounds[first:last:step], rounds[last]], start, end, math.log)
+def roofline_chart(series: Sequence[Series]) -> Chart:
+    """A model has one point for each problem: its fastest submission."""
+    title, owners, points, peaks = "Roofline", [], [], []
+    for each in series:
+        best: dict[object, tuple[float, float, str]] = {}
+        for row in each.rows:
+            if row.roofline and row.roofline[1] > best.get(row.task, (0, 0))[1]:
+                name = f"{row.problem} ({row.variant})" if row.variant else row.problem
+                best[row.task] = (row.roofline[0], row.roofline[1], name)
+                peaks.append(row.roofline[2:])
+        for intensity, tflops, name in best.values():
+            points.append(
+                (f"{name}, {format_prefixed(tflops * 1e12, 'FLOP/s')}", intensity, tflops)
+            )
+            owners.append(each.style)
+    if not points:
+        return Chart(title, "No correct submission has an SOL score.")
+    peak_gb_s, peak_tflops = map(max, zip(*peaks, strict=True))
+    plot = plot_under_roof(points, [point[1] for point in points], peak_gb_s, peak_tflops, FRAME)
+    placed = list(zip(owners, plot.points, strict=True))
+    lines = [
+        Line(each, "", [((x, y), text) for owner, (text, x, y) in placed if owner == each.style])
+        for each in series
+    ]
+    caption = (
+        "The FLOP/s of each model's fastest submission for each problem. "
+        "The dashed roof is the highest that any of the problems has."
+    )
+    ticks = plot.x_ticks, plot.y_ticks
+    return Chart(title, caption, "FLOPs for each byte", *ticks, _path(plot.roof), lines)
 
 
 def _interval(figure: Figure) -> tuple[float, float]:
@@ -153,12 +163,8 @@ def _path(points: Sequence[Point]) -> str:
 
 
 def _times(ratio: float) -> str:
-    return f"{ratio:g}×"
+    return f"{tick_label(ratio)}×"
 
 
 def _dollars(cost_usd: float) -> str:
-    return f"${cost_usd:.2f}" if 0.1 <= cost_usd < 10 else f"${cost_usd:g}"
-
-
-def _thousands(count: float) -> str:
-    return f"{count / 1e3:g}k" if count >= 1e3 else f"{count:g}"
+    return f"${cost_usd:.2f}" if 0.1 <= cost_usd < 10 else f"${tick_label(cost_usd)}"

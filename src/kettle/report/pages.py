@@ -1,6 +1,7 @@
 """Writes a run's pages: a trace for each episode that has changed, and the index."""
 
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,9 +18,9 @@ from kettle.record.rows import NOT_BEGUN
 from kettle.record.summary import Summary, summarize
 from kettle.record.verdict import Status
 from kettle.report.index import render_index
-from kettle.report.rendering import edition, render
+from kettle.report.rendering import edition, render, script_of
 from kettle.report.trace import turn_views
-from kettle.score.run import read_run
+from kettle.score.run import page_prefix, read_runs
 
 
 @dataclass(frozen=True)
@@ -31,32 +32,52 @@ class Report:
     """Why each log that has no page was left out."""
 
 
-def render_trace(episode: Episode, has_index: bool = False) -> str:
+def render_trace(episode: Episode, page: str | None = None) -> str:
+    """With the name that an index knows its page by, it leads back to that index."""
     views = {"summary": summarize(episode), "turns": turn_views(episode)}
-    return render("trace.html", episode=episode, has_index=has_index, **views)
+    return render("trace.html", episode=episode, page=page, script=script_of("trace"), **views)
 
 
 def write_trace(folder: RunFolder, name: str) -> Summary:
     """Raises LogError where the episode's log cannot be read."""
     episode = read_episode(folder.log(name))
     with _writing():
-        _write_trace(folder, episode, has_index=folder.index.exists())
+        trace = render_trace(episode, name if folder.index.exists() else None)
+        replace_file(folder.page(name), trace.encode())
     return summarize(episode)
 
 
-def write_report(folder: RunFolder) -> Report:
-    """One damaged log costs its own page only, and the index says so."""
-    present = _pages_present(folder)
-    pages = PageWriter(edition(), present, partial(_write_trace, folder, has_index=True))
+def write_report(*folders: RunFolder, out: RunFolder | None = None) -> Report:
+    """By default into the first folder. One damaged log costs its own page only."""
+    out = out or folders[0]
+    if os.path.isdir(out.root / "episodes") and [f.root.resolve() for f in folders] != [
+        out.root.resolve()
+    ]:
+        message = f"{out.root} is a run, whose own report would be replaced; change --out."
+        raise StatusError(Status.BAD_PROBLEM, message)
+    present = _pages_present(out)
+
+    def pages(index: int) -> PageWriter:
+        prefix = page_prefix(index) if len(folders) > 1 else ""
+        own = frozenset(name.removeprefix(prefix) for name in present if name.startswith(prefix))
+        # A log's page in one report says nothing of its page in another.
+        place = os.fsencode(os.path.relpath(out.page(prefix), folders[index].root))
+        write = partial(_write_trace, out, prefix)
+        return PageWriter(f"{edition()}-{zlib.crc32(place):x}", own, write)
+
     with _writing():
-        run = read_run(folder, pages)
-        replace_file(folder.index, render_index(run, folder.root.resolve().name).encode())
+        run = read_runs(folders, pages)
+        title = " vs ".join(run.names) or folders[0].root.resolve().name
+        replace_file(out.index, render_index(run, title).encode())
     # An episode that was taken out of the record must not be published.
-    for name in present - {row.episode for row in run.rows if row.outcome != NOT_BEGUN}:
+    for name in present - {run.page(row) for row in run.rows if row.outcome != NOT_BEGUN}:
         with suppress(OSError):
-            folder.page(name).unlink()
-    unreadable = [f"{folder.log(name)}: {reason}." for name, reason in run.unreadable.items()]
-    return Report(folder.index, len(run.rows), unreadable)
+            out.page(name).unlink()
+    unreadable = [
+        f"{name if run.names else folders[0].log(name)}: {reason}."
+        for name, reason in run.unreadable.items()
+    ]
+    return Report(out.index, len(run.rows), unreadable)
 
 
 def _pages_present(folder: RunFolder) -> frozenset[str]:
@@ -67,8 +88,9 @@ def _pages_present(folder: RunFolder) -> frozenset[str]:
     return frozenset(name.removesuffix(".html") for name in files if name.endswith(".html"))
 
 
-def _write_trace(folder: RunFolder, episode: Episode, has_index: bool) -> None:
-    replace_file(folder.page(episode.name), render_trace(episode, has_index).encode())
+def _write_trace(out: RunFolder, prefix: str, episode: Episode) -> None:
+    page = prefix + episode.name
+    replace_file(out.page(page), render_trace(episode, page).encode())
 
 
 @contextmanager

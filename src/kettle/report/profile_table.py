@@ -3,6 +3,7 @@
 from kettle.record.tables import format_table
 from kettle.record.units import format_bytes, format_us
 from kettle.record.verdict import Profile, Verdict
+from kettle.report.launch_names import launch_names
 from kettle.tools import profile_reply
 from kettle.tools.replies import describe_verdict
 
@@ -26,6 +27,7 @@ def render_profile(verdict: Verdict) -> str:
 
 def _table(profile: Profile) -> list[str]:
     groups, rows = profile_reply.launch_groups(profile), []
+    names = launch_names(group[0].name for group in groups[:_MAX_ROWS])
     for group in groups[:_MAX_ROWS]:
         first, time_us = group[0], sum(each.duration_us for each in group)
         rows.append(
@@ -34,7 +36,7 @@ def _table(profile: Profile) -> list[str]:
                 f"{time_us / profile.device_us:.0%}" if profile.device_us else "",
                 str(len(group)),
                 profile_reply.owner(first),
-                profile_reply.short_name(first.name),
+                names[first.name],
                 "×".join(map(str, first.grid or ())),
                 "×".join(map(str, first.block or ())),
                 "" if first.registers is None else str(first.registers),

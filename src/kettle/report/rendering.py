@@ -1,11 +1,13 @@
 """The templates, and the filters that they use. All text is escaped unless it is `Markup`."""
 
+import base64
+import hashlib
 import os
 import zlib
 from collections.abc import Container
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -14,14 +16,30 @@ from markupsafe import Markup, escape
 from kettle import __version__
 from kettle.record import units
 from kettle.record.escaping import showable
+from kettle.record.rows import describe_sampling, sample_of, sampling_of
 from kettle.report import wording
 from kettle.report.highlight import highlight
+from kettle.report.launch_names import launch_names
 from kettle.report.roofline_plot import roofline_plot
 from kettle.report.trace import CodeDiff
 from kettle.score import tables
-from kettle.tools.profile_reply import short_name
 
 TEMPLATES = Path(__file__).with_name("templates")
+_INDEX_ONLY = ("index", "board", "comparison", "search")
+_SCRIPTS = {"index": ("live.js", "search.js", "index.js"), "trace": ("live.js", "trace.js")}
+
+
+class PageScript(NamedTuple):
+    code: Markup
+    policy: Markup
+    """What the page's security policy needs, to let this script and no other run."""
+
+
+@cache
+def script_of(page: str) -> PageScript:
+    code = "\n".join((TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS[page])
+    digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
+    return PageScript(Markup(code), Markup(f"script-src 'sha256-{digest}'; connect-src 'self'"))
 
 
 def render(template: str, **values: Any) -> str:
@@ -31,7 +49,7 @@ def render(template: str, **values: Any) -> str:
 @cache
 def edition() -> str:
     """It changes with the trace's templates, so that no report mixes pages of two looks."""
-    paths = [path for path in TEMPLATES.glob("*.*") if path.stem not in ("index", "board")]
+    paths = [path for path in TEMPLATES.glob("*.*") if path.stem not in _INDEX_ONLY]
     content = b"".join(path.read_bytes() for path in sorted(paths))
     return f"{zlib.crc32(content):x}"
 
@@ -50,6 +68,12 @@ def _diff_lines(change: CodeDiff) -> Markup:
     escaped = str(escape(showable("\n".join(lines)))).split("\n")
     pairs = zip(styles, escaped, strict=True)
     return Markup("".join(f'<span class="line {style}">{line}\n</span>' for style, line in pairs))
+
+
+def _file_address(source: str) -> str:
+    """The file is in the address itself, so the page stays one file."""
+    data = base64.b64encode(source.encode(errors="backslashreplace")).decode()
+    return f"data:text/x-python;charset=utf-8;base64,{data}"
 
 
 def _finalize(value: object) -> object:
@@ -85,7 +109,13 @@ def _environment() -> Environment:
         diff_lines=_diff_lines,
         code_lines=_code_lines,
         pct=units.format_pct,
-        short_name=short_name,
+        launch_names=launch_names,
+        prefixed=units.format_prefixed,
+        file_address=_file_address,
+        sample=sample_of,
+        sampling=sampling_of,
+        sampling_words=describe_sampling,
+        as_change=tables.format_change,
         roofline_plot=roofline_plot,
         as_figure=tables.format_figure,
         as_interval=tables.format_interval,

@@ -1,63 +1,53 @@
 """The geometry of a roofline plot, on logarithmic axes."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kettle.record.profile import Roofline
 from kettle.record.verdict import Timing
+from kettle.report.axes import log_axis, tick_label
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 346, 12, 186
-_MAX_TICKS = 6
+_FRAME = 52, 346, 12, 186
 
 
 @dataclass(frozen=True)
-class Plot:
+class RooflinePlot:
     roof: list[tuple[float, float]]
     points: list[tuple[str, float, float]]
-    """Each has its style, `own` or `other`."""
+    """Each keeps the name that it was given."""
     x_ticks: list[tuple[str, float]]
     y_ticks: list[tuple[str, float]]
-    frame: tuple[int, int, int, int] = (_LEFT, _RIGHT, _TOP, _BOTTOM)
+    frame: tuple[int, int, int, int]
 
 
-@dataclass(frozen=True)
-class _DecadeAxis:
-    low: int
-    high: int
-    start: float
-    end: float
+def plot_under_roof(
+    points: Sequence[tuple[str, float, float]],
+    intensities: Sequence[float],
+    peak_gb_s: float,
+    peak_tflops: float,
+    frame: tuple[int, int, int, int] = _FRAME,
+) -> RooflinePlot:
+    """A point has a name, its FLOPs for each byte, and its TFLOP/s."""
+    left, right, top, bottom = frame
+    ridge = 1e3 * peak_tflops / peak_gb_s
+    x = log_axis([ridge, *intensities], left, right, margin=1.5)
+    corners = [(at, peak_tflops * min(1, at / ridge)) for at in (x.values[0], ridge, x.values[-1])]
+    y = log_axis([each[-1] for each in (*corners, *points)], bottom, top, margin=1.2)
+    return RooflinePlot(
+        roof=[(x.at(intensity), y.at(tflops)) for intensity, tflops in corners],
+        points=[(name, x.at(intensity), y.at(tflops)) for name, intensity, tflops in points],
+        x_ticks=x.ticks(tick_label),
+        y_ticks=y.ticks(lambda tflops: tick_label(tflops * 1e12)),
+        frame=frame,
+    )
 
-    def at(self, value: float) -> float:
-        share = (math.log10(value) - self.low) / (self.high - self.low)
-        return round(self.start + max(share, 0) * (self.end - self.start), 1)
 
-    def ticks(self) -> list[tuple[str, float]]:
-        step = math.ceil((self.high - self.low) / _MAX_TICKS)
-        return [(f"{10.0**n:g}", self.at(10.0**n)) for n in range(self.low, self.high + 1, step)]
-
-
-def _axis(values: list[float], start: float, end: float) -> _DecadeAxis:
-    low, high = math.log10(min(values) / 1.5), math.log10(max(values) * 1.5)
-    return _DecadeAxis(math.floor(low), math.ceil(high), start, end)
-
-
-def roofline_plot(roof: Roofline, timing: Timing | None) -> Plot | None:
-    """None for a problem with no arithmetic, which has no place on these axes."""
-    if not roof.work.flops:
+def roofline_plot(roof: Roofline, timing: Timing | None) -> RooflinePlot | None:
+    """The kernel is `own`, and the reference `other`. A problem with no arithmetic has no plot."""
+    if not (roof.work.flops and roof.intensity):
         return None
-
-    def ceiling(intensity: float) -> float:
-        return min(roof.peak_tflops, intensity * roof.peak_gb_s / 1e3)
-
+    ceiling = min(roof.peak_tflops, roof.intensity * roof.peak_gb_s / 1e3)
     sides = {"other": timing.reference, "own": timing.candidate} if timing else {}
     rates = {style: roof.work.flops / each.median_us / 1e6 for style, each in sides.items()}
-    rates = {style: rate for style, rate in rates.items() if rate <= 1.05 * ceiling(roof.intensity)}
-    x = _axis([roof.intensity, roof.ridge], _LEFT, _RIGHT)
-    corners = (10.0**x.low, roof.ridge, 10.0**x.high)
-    y = _axis([ceiling(corners[0]), roof.peak_tflops, *rates.values()], _BOTTOM, _TOP)
-    return Plot(
-        roof=[(x.at(each), y.at(ceiling(each))) for each in corners],
-        points=[(style, x.at(roof.intensity), y.at(rate)) for style, rate in rates.items()],
-        x_ticks=x.ticks(),
-        y_ticks=y.ticks(),
-    )
+    points = [(style, roof.intensity, r) for style, r in rates.items() if r <= 1.05 * ceiling]
+    return plot_under_roof(points, [roof.intensity], roof.peak_gb_s, roof.peak_tflops)

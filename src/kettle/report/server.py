@@ -7,7 +7,7 @@ import socket
 import socketserver
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -19,6 +19,7 @@ from kettle.record.folder import RunFolder
 from kettle.record.index import log_stamps
 from kettle.record.verdict import Status
 from kettle.report.pages import write_report
+from kettle.report.rendering import script_of
 
 _PAGE = re.compile(r"/(index\.html|episodes/[^/\0]+\.html)")
 _HOST = re.compile(r"(?:\[(.+)\]|([^:]+))(?::\d*)?")
@@ -30,8 +31,11 @@ class ReportServer(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
 
-    def __init__(self, folder: RunFolder, host: str, port: int) -> None:
-        self.folder = folder
+    def __init__(
+        self, folder: RunFolder, host: str, port: int, runs: Sequence[RunFolder] = ()
+    ) -> None:
+        """`folder` holds the report, which is of `runs`, or else of that folder itself."""
+        self.folder, self._runs = folder, runs or [folder]
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             super().__init__((host, port), _Handler)
@@ -55,7 +59,7 @@ class ReportServer(socketserver.ThreadingTCPServer):
                 start_s = time.monotonic()
                 try:
                     if (state := self._state()) != written:
-                        write_report(self.folder)
+                        write_report(*self._runs, out=self.folder)
                         written, warned = state, None
                 except (StatusError, OSError) as error:
                     if str(error) != warned:
@@ -65,9 +69,8 @@ class ReportServer(socketserver.ThreadingTCPServer):
             self.shutdown()
 
     def _state(self) -> object:
-        plan = self.folder.plan
-        planned_ns = plan.stat().st_mtime_ns if plan.exists() else None
-        return log_stamps(self.folder), planned_ns, self.folder.index.exists()
+        planned_ns = [run.plan.exists() and run.plan.stat().st_mtime_ns for run in self._runs]
+        return [log_stamps(run) for run in self._runs], planned_ns, self.folder.index.exists()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -115,6 +118,9 @@ class _Handler(BaseHTTPRequestHandler):
         if page is not None:
             # Only a page with this mark asks for news, so a published one makes no request.
             page = page.replace(b"<html ", f"<html data-live='{tag}' ".encode(), 1)
+            if self.path.startswith("/episodes/"):
+                script = f"<script>{script_of('trace').code}</script></body>"
+                page = page.replace(b"</body>", script.encode(), 1)
             self.send_header("Content-Type", "text/html; charset=utf-8")
             self.send_header("Content-Length", str(len(page)))
         self.end_headers()

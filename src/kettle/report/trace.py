@@ -9,6 +9,8 @@ from kettle.agent.json_values import object_or_none
 from kettle.record.episode import Episode, Turn
 from kettle.record.events import Result, ToolCall
 
+# Comparing takes up to the square of the lines.
+_MAX_DIFF_LINES = 3000
 _DIFF_CLASSES = {"+": "added", "-": "removed", "@": "hunk"}
 
 
@@ -30,7 +32,7 @@ class CallView:
     code: str | None
     other_arguments: str
     change: CodeDiff | None
-    """None for the first candidate, and for a call with no candidate."""
+    """None for the first candidate, for a very long one, and for a call with no candidate."""
 
 
 def turn_views(episode: Episode) -> list[tuple[Turn, list[CallView]]]:
@@ -60,9 +62,11 @@ def _call_view(call: ToolCall, event: Result | None, previous: str | None) -> Ca
     return CallView(call, event, code, others, change)
 
 
-def _change(before: str, after: str) -> CodeDiff:
+def _change(before: str, after: str) -> CodeDiff | None:
     if before == after:
         return CodeDiff([])
     old, new = before.rstrip().split("\n"), after.rstrip().split("\n")
+    if max(len(old), len(new)) > _MAX_DIFF_LINES:
+        return None
     lines = list(difflib.unified_diff(old, new, n=2, lineterm=""))[2:]
     return CodeDiff([(_DIFF_CLASSES.get(line[0], ""), line) for line in lines])

@@ -6,15 +6,17 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from pydantic import Field
+
 from kettle.record.base import Record
-from kettle.record.events import BEST_KNOWN
+from kettle.record.events import BEST_KNOWN, TEXT
 from kettle.record.rows import NOT_BEGUN, EpisodeRow
 from kettle.score.cohort import Cohort, Figure
 
 PARTS = ("level", "variant", "problem")
-SETTINGS = ("tool_set", "backend", "precision", "device", "allow_pytorch")
+SETTINGS = ("tool_set", "backend", "precision", "device", "allow_pytorch", "prompt_name")
 """Episodes that differ in one of these are never pooled."""
-AGENT_SETTINGS = ("tool_set", "backend", "allow_pytorch")
+AGENT_SETTINGS = ("tool_set", "backend", "allow_pytorch", "prompt_name")
 """The best known kernel is the bar whatever these are."""
 
 
@@ -33,6 +35,8 @@ class Group(Record):
     precision: str | None = None
     device: str | None = None
     allow_pytorch: bool | None = None
+    prompt_name: str | None = None
+    sampling: dict[str, str] = Field(default_factory=dict)
     episodes: int
     judged: int
     problems: int
@@ -75,6 +79,7 @@ def score_group(
         replay=any(row.replay for row in rows),
         best_known=bar,
         **facts,
+        sampling=next((row.sampling for row in rows if row.outcome != NOT_BEGUN), {}),
         episodes=len(rows),
         judged=len(judged),
         problems=len({(row.problem, row.level) for row in counted}),
@@ -154,6 +159,10 @@ def describe(facts: dict[str, Any]) -> str:
 
 
 def _fact(name: str, value: Any) -> str:
+    if name == "prompt_name":
+        return "kettle's prompt" if value is None else f"prompt {value}"
+    if name == "tool_set" and value == TEXT:
+        return "no tool calls"
     if value is None:
         return f"no {name}" if name in PARTS else f"{name.replace('_', ' ')} not yet known"
     if name == "allow_pytorch":

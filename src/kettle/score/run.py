@@ -12,7 +12,7 @@ from kettle.record.folder import RunFolder
 from kettle.record.index import PageWriter, read_index
 from kettle.record.log import lacks_a_whole_line
 from kettle.record.plan import read_plan
-from kettle.record.rows import EpisodeRow, planned_row
+from kettle.record.rows import NOT_BEGUN, EpisodeRow, describe_sampling, planned_row
 from kettle.record.verdict import Status
 
 _MAX_NAMED = 3
@@ -27,6 +27,16 @@ class Run:
     """What else in the folder is left out. They may be published, so they hold no path."""
     names: list[str] = field(default_factory=list)
     """Those of the runs, where it stands for several."""
+
+    def page(self, row: EpisodeRow) -> str:
+        """The name of the row's trace. Runs may have episodes of the same name."""
+        return (
+            row.episode if row.run is None else page_prefix(self.names.index(row.run)) + row.episode
+        )
+
+
+def page_prefix(run_index: int) -> str:
+    return f"{run_index + 1}-"
 
 
 def read_runs(
@@ -79,6 +89,7 @@ def read_run(folder: RunFolder, pages: PageWriter | None = None) -> Run:
     if inner := _inner_runs(folder.root):
         notes.append(f"Runs in folders of their own are not counted: {_few(inner)}.")
     _tell_namesakes_apart(rows)
+    _tell_samplings_apart(rows)
     _fill_in(rows, "device")
     _fill_in(rows, "allow_pytorch")
     _compare_with_best_known(rows)
@@ -120,6 +131,19 @@ def _tell_namesakes_apart(rows: list[EpisodeRow]) -> None:
     for row in played:
         if len(sources[row.problem, row.level, row.variant]) > 1:
             row.problem += f" ({row.source_crc:08x})"
+
+
+def _tell_samplings_apart(rows: list[EpisodeRow]) -> None:
+    """One model at two temperatures is two rows of the table, named by what differs."""
+    by_model = defaultdict(list)
+    for row in rows:
+        if row.outcome != NOT_BEGUN:
+            by_model[row.model].append(row)
+    for own in by_model.values():
+        shared = set(own[0].sampling.items()).intersection(*(r.sampling.items() for r in own))
+        for row in own:
+            if apart := {k: v for k, v in row.sampling.items() if (k, v) not in shared}:
+                row.model += f" ({describe_sampling(apart)})"
 
 
 def _fill_in(rows: list[EpisodeRow], setting: str) -> None:

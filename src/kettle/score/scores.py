@@ -72,6 +72,7 @@ def score_run(run: Run, by: Sequence[str] = ()) -> Scores:
     for (_, *values), rows in split(bar, ["run", *shared]).items():
         scored.append(score_group(rows, dict(zip(shared, values, strict=True)), bar=True))
     apart = {*varying(models, AGENT_SETTINGS), *varying(run.rows, ("precision", "device"))}
+    apart |= {"prompt_name"} if any(row.prompt_name for row in models) else set()
     scores = Scores(
         by=[*["run"] * bool(run.names), "model", *parts, *(s for s in SETTINGS if s in apart)],
         groups=[each.group for each in scored],

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from kettle.record.events import Ending
-from kettle.record.rows import NOT_BEGUN, UNFINISHED
+from kettle.record.rows import NOT_BEGUN, UNFINISHED, describe_sampling
 from kettle.record.tables import format_table
 from kettle.record.units import format_count, format_pct, format_ratio, format_s
 from kettle.score.cohort import FIGURES, PS, Figure, PairedFigure
@@ -128,12 +128,12 @@ def as_csv(scores: Scores, clean: Callable[[str], str] = str) -> str:
         record = {name: value for name, value in after if name not in (*_COUNTS, *_NOT_JUDGED)}
         record |= {"against": scores.label(before), "problems": each.problems}
         records.append(record | _figure_cells(each.figures))
-    heads = [*facts, *_NOT_JUDGED, *figure_heads, *later, "against"]
+    heads = [*facts, *_NOT_JUDGED, *figure_heads, *later, "sampling", "against"]
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(heads)
     for record in records:
-        cells = map(record.get, heads)
+        cells = map((record | {"sampling": describe_sampling(record["sampling"])}).get, heads)
         writer.writerow(clean(_inert(c)) if isinstance(c, str) else c for c in cells)
     return text.getvalue()
 
@@ -206,6 +206,11 @@ def _remarks(scores: Scores) -> Iterator[str]:
         yield "fast_1@K and speedup@K score the one sample of K that did best in practice."
     if scores.differences:
         yield "Changes are paired: each is over the problems for which both sides have that figure."
+    for model, sampling in dict.fromkeys(
+        (g.contender, describe_sampling(g.sampling)) for g in groups
+    ):
+        if sampling:
+            yield f"Sampling of {model}: {sampling}."
     if spent := [group.spent_usd for group in groups if group.spent_usd is not None]:
         yield f"Spent in all: {format_figure(sum(spent), 'cost_usd')}."
     if unpriced := sum(group.unpriced for group in groups):

@@ -1,18 +1,27 @@
 // Chooses the board, and draws the grid and the list from the page's data. Text is only ever set as text.
-"use strict";
 
-const FIELDS = ["page", "task", "model", "outcome", "speedup", "us", "overBest", "turns", "tokens", "cost", "seconds"];
-const DEFAULTS = { setting: "", scope: "all", problem: "", text: "", model: "", outcome: "", sort: "Problem", down: "", grid: "0", list: "0" };
+const FIELDS = ["page", "task", "model", "outcome", "sample", "speedup", "us", "overBest", "turns", "tokens", "cost", "seconds"];
+const DEFAULTS = {
+  ...{ setting: "", level: "", variant: "", problem: "", cell: "", grid: "0" },
+  ...{ text: "", model: "", outcome: "", sort: "Problem", down: "", list: "0" },
+};
+const PARTS = ["level", "variant"];
+const NO_VALUE = "(none)";
 const PAGE_ROWS = { grid: 20, list: 25 };
-const POLL_MS = 2000;
-const STORE = location.pathname.replace(/index\.html$/, "");
+const LANDMARKS = "#grid, #list";
+const STORE = `kettle ${location.pathname.replace(/index\.html$/, "")}`;
+const MAX_VISITS = 100;
 
-const $ = (selector) => document.querySelector(selector);
-const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const collate = new Intl.Collator("en", { numeric: true }).compare;
 const fixed = (value, digits) => value.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits });
-const ratio = (value) => `${value >= 0.1 ? fixed(value, 2) : value.toPrecision(2)}×`;
+const ratio = (value) => `${value >= 0.1 ? fixed(value, value >= 100 ? 0 : 2) : value.toPrecision(2)}×`;
 const micros = (us) => (us >= 1e6 ? `${fixed(us / 1e6, 2)} s` : us >= 1e3 ? `${fixed(us / 1e3, 2)} ms` : `${fixed(us, 1)} µs`);
+const tokens = (count) => (count >= 999.5e6 ? `${fixed(count / 1e9, 2)}B` : count >= 1e6 ? `${fixed(count / 1e6, 2)}M` : fixed(count, 0));
+function duration(seconds) {
+  const minutes = Math.floor(Math.round(seconds) / 60);
+  if (seconds < 59.95) return `${fixed(seconds, 1)} s`;
+  return minutes < 60 ? `${minutes} min ${Math.round(seconds) % 60} s` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+}
 const geomean = (values) => (values.length ? Math.exp(values.reduce((sum, v) => sum + Math.log(v), 0) / values.length) : null);
 const known = (episodes, field) => episodes.map((each) => each[field]).filter((value) => value !== null);
 
@@ -37,7 +46,7 @@ function unpack(packed) {
   const byName = (a, b) => collate(a.name, b.name);
   const tasks = packed.tasks.map(([name, level, variant]) => {
     const aside = [level !== null && `level ${level}`, variant].filter(Boolean).join(", ");
-    return { name, level, variant, aside, words: `${name} ${aside}`.toLowerCase() };
+    return { name, level, variant, aside };
   });
   ranked(tasks, (a, b) => a.level - b.level || byName(a, b) || collate(a.aside, b.aside));
   const models = ranked(packed.models.map(([name, replay, bar, rank]) => ({ name, replay, bar, rank })), byName);
@@ -54,32 +63,63 @@ function readData() {
   return new Map(Object.entries(JSON.parse($("#data").textContent)).map(([key, packed]) => [key, unpack(packed)]));
 }
 
-// The reader's choices live in the address, so that they can be shared and survive a visit to a trace.
+// The reader's choices live in the address, so that they can be shared.
 
-function readState() {
-  let query = location.hash.slice(1);
-  try {
-    if (query === "back") query = sessionStorage[STORE] ?? "";
-  } catch {} // Storage can be forbidden.
+function stateOf(query) {
   const given = new URLSearchParams(query);
+  // Older links have one choice of problems, such as `scope=level:2`.
+  const [, part, value] = given.get("scope")?.match(/^(level|variant):(.*)$/s) ?? [];
+  if (part) given.set(part, value || NO_VALUE);
   return Object.fromEntries(Object.entries(DEFAULTS).map(([name, value]) => [name, given.get(name) ?? value]));
 }
 
+const queryOf = () => new URLSearchParams(Object.entries(state).filter(([name, value]) => value !== DEFAULTS[name])).toString();
+
 function change(changes) {
+  const focused = document.activeElement.id;
   Object.assign(state, changes);
-  const query = new URLSearchParams(Object.entries(state).filter(([name, value]) => value !== DEFAULTS[name])).toString();
-  try {
-    history.replaceState(null, "", `#${query}`);
-    sessionStorage[STORE] = query;
-  } catch {} // So can both, in a sandboxed frame.
   draw();
+  if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
+  try {
+    history.replaceState(null, "", `#${queryOf()}`);
+  } catch {} // A sandboxed frame forbids it.
+}
+
+// A trace leads back to `#back=PAGE`. The view in which its link was chosen is kept for every tab to find.
+
+function visits() {
+  try {
+    return JSON.parse(localStorage[STORE]);
+  } catch {
+    return []; // There are none yet, or storage is forbidden.
+  }
+}
+
+function rememberVisit(page, focused) {
+  const visit = { page, query: queryOf(), place: { ...notePlace(LANDMARKS), focused } };
+  try {
+    localStorage[STORE] = JSON.stringify([visit, ...visits().filter((each) => each.page !== page)].slice(0, MAX_VISITS));
+  } catch {}
+}
+
+function followAddress() {
+  const page = location.hash.match(/^#back=(.*)/)?.[1];
+  if (!page) return change(stateOf(location.hash.slice(1)));
+  const visit = visits().find((each) => each.page === page);
+  const [setting = ""] = [...data].find(([, { episodes }]) => episodes.some((each) => each.page === page)) ?? [];
+  change(visit ? stateOf(visit.query) : { ...DEFAULTS, setting });
+  if (visit) returnTo(visit.place);
 }
 
 // Tables
 
 const breakable = (name) => name.split(/(?<=[_/])(?=[^_]{3})/).flatMap((part) => [part, element("wbr", {})]);
+function traceLink(page, kind, text) {
+  const leave = ({ currentTarget }) => rememberVisit(page, currentTarget.id);
+  return element("a", { href: `episodes/${page}.html`, id: `${kind}-${page}`, click: leave, auxclick: leave, contextmenu: leave }, text);
+}
 const taskName = (task, page) => [
-  page ? element("a", { href: `episodes/${page}.html`, id: `trace-${page}` }, breakable(task.name)) : element("span", {}, breakable(task.name)),
+  page ? traceLink(page, "trace", breakable(task.name)) : element("span", {}, breakable(task.name)),
   " ",
   element("span", { class: "quiet" }, task.aside),
 ];
@@ -96,10 +136,11 @@ const COLUMNS = [
   { title: "Model", key: (each) => each.model.order, cell: (each) => modelName(each.model) },
   { title: "Outcome", key: (each) => each.outcome.order, cell: outcomeTag },
   numeric("Speedup", "speedup", ratio),
+  { title: "Sample", style: "number", key: (each) => each.sample, cell: (each) => String(each.sample ?? "–") },
   numeric("Turns", "turns", String),
-  numeric("Tokens", "tokens", (count) => fixed(count, 0)),
+  numeric("Tokens", "tokens", tokens),
   numeric("Cost", "cost", (usd) => `$${fixed(usd, usd >= 0.1 ? 2 : 4)}`),
-  numeric("Time", "seconds", (seconds) => `${fixed(seconds, seconds < 10 ? 1 : 0)} s`),
+  numeric("Time", "seconds", duration),
 ];
 
 function fill(id, heads, rows) {
@@ -123,22 +164,28 @@ function pageOf(id, items) {
   return shown;
 }
 
-function matcher(text) {
-  const words = text.toLowerCase().split(/\s+/).filter(Boolean);
-  return (describe) => !words.length || words.every((word) => describe().includes(word));
-}
+const TASK_FIELDS = {
+  problem: (task) => task.name,
+  level: (task) => (task.level === null ? "" : `level ${task.level}`),
+  variant: (task) => task.variant ?? "",
+};
+const EPISODE_FIELDS = {
+  ...Object.fromEntries(Object.entries(TASK_FIELDS).map(([name, read]) => [name, (each) => read(each.task)])),
+  model: (each) => each.model.name,
+  sample: (each) => (each.sample === null ? "" : `sample ${each.sample}`),
+  outcome: (each) => each.outcome.name,
+};
 
 // The grid
 
 function drawGrid(episodes) {
-  const matches = matcher(state.problem);
   const cells = new Map();
   for (const each of episodes) {
     if (!cells.has(each.task)) cells.set(each.task, []);
     cells.get(each.task).push(each);
   }
   const models = [...new Set(episodes.map((each) => each.model))].sort((a, b) => b.bar - a.bar || a.rank - b.rank);
-  const tasks = [...cells.keys()].filter((task) => matches(() => task.words)).sort((a, b) => a.order - b.order);
+  const tasks = search([...cells.keys()], state.problem, TASK_FIELDS).sort((a, b) => a.order - b.order);
   fill(
     "grid",
     [element("th", { class: "pinned" }, "Problem"), ...models.map((model) => element("th", {}, model.bar ? "Best known" : modelName(model)))],
@@ -148,6 +195,8 @@ function drawGrid(episodes) {
     ]),
   );
 }
+
+const cellName = ({ task, model }) => `${task.name}, ${task.aside}: ${model.name}`;
 
 function tally(samples) {
   const judged = samples.filter((each) => each.outcome.tone !== "open").length;
@@ -162,12 +211,13 @@ function gridCell(samples) {
   if (!samples.length) return null;
   const { judged, correct, speedup } = tally(samples);
   const { task, model } = samples[0];
+  const cell = cellName(samples[0]);
   const heat = ["h-2", "h-1", "h1", "h2", "h3"][[0.5, 1, 2, 5].filter((edge) => speedup > edge).length];
   const [style, text] = speedup ? [heat, ratio(speedup)] : correct ? ["", "✓"] : judged ? ["none", "✕"] : ["waiting", "–"];
   const label = `${model.name} on ${task.name}: ${verdictText(samples)}`;
   return element(
     "button",
-    { type: "button", class: `heat ${style}`, id: `cell ${task.words} ${model.name}`, title: label, "aria-label": label, click: () => showDetail(samples) },
+    { type: "button", class: `heat ${style}`, id: `cell ${cell}`, title: label, "aria-label": label, click: () => change({ cell }) },
     text,
     judged > 1 && element("small", {}, `${correct}/${judged}`),
   );
@@ -184,14 +234,17 @@ function verdictText(samples) {
   return `${parts.filter(Boolean).join(", ")}.`;
 }
 
-function showDetail(samples) {
-  const link = (each) => (each.page ? element("a", { href: `episodes/${each.page}.html` }, `Trace ${samples.indexOf(each) + 1}`) : "–");
+function drawDetail(episodes) {
+  const samples = state.cell ? episodes.filter((each) => cellName(each) === state.cell).sort((a, b) => a.sample - b.sample) : [];
+  if (!samples.length) return $("#detail").close();
+  const title = (each) => (each.sample === null ? "Trace" : `Sample ${each.sample}`);
+  const link = (each) => (each.page ? traceLink(each.page, "sample", title(each)) : title(each));
   const columns = [{ title: "Episode", cell: link }, ...COLUMNS.slice(2, 4), numeric("One call", "us", micros)];
   if (known(samples, "overBest").length) columns.push(numeric("Time over best known", "overBest", ratio));
   $("#detail h3").replaceChildren(...taskName(samples[0].task));
   $("#detail p").replaceChildren(element("b", {}, modelName(samples[0].model)), `: ${verdictText(samples)}`);
   fill("detail", columns.map((column) => element("th", { class: column.style }, column.title)), samples.map((each) => cellsOf(each, columns)));
-  $("#detail").showModal();
+  if (!$("#detail").open) $("#detail").showModal();
 }
 
 // The list
@@ -199,16 +252,12 @@ function showDetail(samples) {
 const cellsOf = (each, columns) => columns.map((column) => element("td", { class: column.style }, column.cell(each)));
 
 function drawList(episodes) {
-  const matches = matcher(state.text);
   const { key } = COLUMNS.find((column) => column.title === state.sort) ?? COLUMNS[0];
   const sign = state.down ? -1 : 1;
-  const chosen = episodes.filter(
-    ({ task, model, outcome }) =>
-      (!state.model || model.name === state.model) &&
-      (!state.outcome || outcome.name === state.outcome) &&
-      matches(() => `${task.words} ${model.name} ${outcome.name}`.toLowerCase()),
+  const chosen = search(episodes, state.text, EPISODE_FIELDS).filter(
+    ({ model, outcome }) => (!state.model || model.name === state.model) && (!state.outcome || outcome.name === state.outcome),
   );
-  chosen.sort((a, b) => (key(a) === null) - (key(b) === null) || sign * (key(a) - key(b)));
+  chosen.sort((a, b) => (key(a) === null) - (key(b) === null) || sign * (key(a) - key(b)) || a.model.order - b.model.order || a.sample - b.sample);
   fill("list", COLUMNS.map(sortingHead), pageOf("list", chosen).map((each) => cellsOf(each, COLUMNS)));
 }
 
@@ -232,63 +281,59 @@ function offer(name, any, items) {
 
 // The page
 
-function choose(name, views) {
-  const chosen = views.find((view) => view.dataset.key === state[name]) ?? views[0];
-  for (const view of views) view.hidden = view !== chosen;
-  for (const button of all(`button[data-${name}]`)) {
-    button.setAttribute("aria-pressed", button.dataset[name] === chosen.dataset.key);
-    button.onclick = () => change({ [name]: button.dataset[name], grid: "0", list: "0" });
-  }
-  return chosen;
+// A link that was made before the setting's first episode has one of its earlier keys.
+function chosenSetting() {
+  const views = all(".setting");
+  if (!state.setting) return views[0];
+  return views.find(({ dataset }) => dataset.key === state.setting) ?? views.find(({ dataset }) => dataset.earlier.split(" ").includes(state.setting));
 }
 
-function draw(focused = document.activeElement.id) {
-  document.documentElement.classList.toggle("drawn", data.size > 0);
+function drawChoices(name, pick) {
+  for (const button of all(`button[data-${name}]`)) {
+    button.setAttribute("aria-pressed", button.dataset[name] === state[name]);
+    button.onclick = () => change({ ...pick?.(button.dataset[name]), [name]: button.dataset[name], grid: "0", list: "0" });
+  }
+}
+
+// Another setting keeps the level and the variant only where it offers them.
+function partsFor(key) {
+  const view = all(".setting").find(({ dataset }) => dataset.key === key);
+  const lacking = PARTS.filter((part) => !all(`button[data-${part}]`, view).some(({ dataset }) => dataset[part] === state[part]));
+  return Object.fromEntries(lacking.map((part) => [part, ""]));
+}
+
+function draw() {
   if (!data.size) return;
-  const setting = choose("setting", all(".setting"));
-  const [, part, value] = choose("scope", all(".board", setting)).dataset.key.match(/^(\w+):?(.*)$/s);
-  const { models, outcomes, episodes } = data.get(setting.dataset.key);
-  const inScope = part === "all" ? episodes : episodes.filter(({ task }) => String(task[part] ?? "") === value);
+  const setting = chosenSetting();
+  state.setting = setting?.dataset.key ?? state.setting;
+  const board = setting && all(".board", setting).find(({ dataset }) => PARTS.every((part) => dataset[part] === state[part]));
+  for (const view of all(".setting, .board")) view.hidden = view !== setting && view !== board;
+  for (const section of all(LANDMARKS)) section.hidden = !board;
+  $("#missing").hidden = Boolean(board);
+  document.documentElement.classList.add("drawn");
+  drawChoices("setting", partsFor);
+  PARTS.forEach((part) => drawChoices(part));
+  if (!board) return drawDetail([]);
+  const { models, outcomes, episodes } = data.get(state.setting);
+  const chosen = episodes.filter(({ task }) => PARTS.every((part) => !state[part] || String(task[part] ?? NO_VALUE) === state[part]));
   offer("model", "All models", models);
   offer("outcome", "All outcomes", outcomes);
   for (const input of all("input")) if (input.value !== state[input.name]) input.value = state[input.name];
-  drawGrid(inScope);
-  drawList(inScope);
-  if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
+  drawGrid(chosen);
+  drawList(chosen);
+  drawDetail(chosen);
 }
 
 // Under `kettle report --serve`, the page takes the newest scores and keeps the reader's place.
-
 function adopt(fresh) {
-  const focused = document.activeElement.id;
-  const anchor = all("#grid, #list").findLast((section) => section.getBoundingClientRect().top < innerHeight / 2);
-  const [top, y] = [anchor?.getBoundingClientRect().top, scrollY];
-  const sideways = all("#summary .scroll").map((each) => each.scrollLeft);
-  if ($("#unreadable")?.open) fresh.querySelector("#unreadable")?.setAttribute("open", "");
-  state.setting = $(".setting:not([hidden])")?.dataset.key ?? "";
-  for (const id of ["#summary", "#data"]) $(id).replaceWith(fresh.querySelector(id));
+  const place = notePlace(LANDMARKS);
+  $("#data").replaceWith(fresh.querySelector("#data"));
   data = readData();
-  draw(focused);
-  all("#summary .scroll").forEach((each, index) => (each.scrollLeft = sideways[index] ?? 0));
-  scrollTo(scrollX, anchor ? scrollY + anchor.getBoundingClientRect().top - top : y);
+  swap($("#summary"), fresh.querySelector("#summary"), () => change({}));
+  returnTo(place);
 }
 
-async function follow(tag) {
-  let word = "live";
-  try {
-    const reply = document.hidden ? null : await fetch(location.pathname, { cache: "no-store", headers: { "If-None-Match": tag } });
-    if (reply?.ok) {
-      adopt(new DOMParser().parseFromString(await reply.text(), "text/html"));
-      tag = reply.headers.get("ETag");
-    }
-  } catch {
-    word = "the server has stopped";
-  }
-  if ($("#live").textContent !== word) $("#live").textContent = word;
-  setTimeout(follow, POLL_MS, tag);
-}
-
-let state = readState();
+const state = { ...DEFAULTS };
 let data = readData();
 for (const control of all(".filters > *")) {
   control.addEventListener("input", () => change({ [control.name]: control.value, [control.closest("section").id]: "0" }));
@@ -298,7 +343,12 @@ $("#detail").addEventListener("click", ({ target, clientX, clientY }) => {
   const outside = clientX < box.left || clientX > box.right || clientY < box.top || clientY > box.bottom;
   if (target.id === "detail" && outside) target.close();
 });
-addEventListener("hashchange", () => change(readState()));
-if (location.hash) change({});
-else draw();
-if (document.documentElement.dataset.live) follow(document.documentElement.dataset.live);
+$("#detail").addEventListener("close", ({ target }) => {
+  if (target.open) return;
+  const opener = `cell ${state.cell}`;
+  change({ cell: "" });
+  document.getElementById(opener)?.focus({ preventScroll: true });
+});
+addEventListener("hashchange", followAddress);
+followAddress();
+follow(adopt);
