@@ -32,7 +32,8 @@ def plot_under_roof(
     ridge = 1e3 * peak_tflops / peak_gb_s
     x = log_axis([ridge, *intensities], left, right, margin=1.5)
     corners = [(at, peak_tflops * min(1, at / ridge)) for at in (x.values[0], ridge, x.values[-1])]
-    y = log_axis([each[-1] for each in (*corners, *points)], bottom, top, margin=1.2)
+    rates = [tflops for _, tflops in corners] + [tflops for _, _, tflops in points]
+    y = log_axis(rates, bottom, top, margin=1.2)
     return RooflinePlot(
         roof=[(x.at(intensity), y.at(tflops)) for intensity, tflops in corners],
         points=[(name, x.at(intensity), y.at(tflops)) for name, intensity, tflops in points],
