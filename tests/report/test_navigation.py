@@ -5,6 +5,7 @@ import re
 import pytest
 
 from kettle.record.events import Cell
+from kettle.record.folder import RunFolder
 from kettle.record.plan import SweepPlan, write_plan
 from kettle.report.pages import write_report
 from tests.report.conftest import column, texts
@@ -166,7 +167,7 @@ def test_samples_have_their_numbers_and_their_dialog_comes_back(show, folder):
 
 
 def test_several_runs_stand_side_by_side_with_their_changes(show, folder, tmp_path_factory):
-    runs = [type(folder)(tmp_path_factory.mktemp("runs") / name) for name in ("old", "new")]
+    runs = [RunFolder(tmp_path_factory.mktemp("runs") / name) for name in ("old", "new")]
     for each, scales in zip(runs, ((1, 1), (2, 8)), strict=True):
         for problem, scale in zip("ab", scales, strict=True):
             record(each.root, "m", problem, f"correct {2 * scale}")

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from kettle.record.errors import StatusError
 from kettle.record.escaping import showable
 from kettle.record.events import Agent, Reply, ToolCall
+from kettle.record.folder import RunFolder
 from kettle.record.units import format_s
 from kettle.report.highlight import highlight
 from kettle.report.pages import write_report, write_trace
@@ -189,3 +190,17 @@ def test_cpp_in_a_string_is_coloured_as_cpp():
 
 def test_long_times_are_given_in_minutes_and_hours():
     assert [format_s(s) for s in (0.04, 59.96, 3599.9)] == ["0.0 s", "1 min 0 s", "1 h 0 min"]
+
+
+def test_a_comparison_never_replaces_a_runs_own_report(tmp_path):
+    runs = [RunFolder(tmp_path / name) for name in "ab"]
+    for run in runs:
+        record(run.root, "m", "p", "correct 2")
+    with pytest.raises(StatusError, match="is a run, whose own report"):
+        write_report(*runs, out=runs[1])
+    done = subprocess.run(
+        [sys.executable, "-m", "kettle", "report", "a", "b"], cwd=tmp_path, capture_output=True
+    )
+    assert done.stdout == b"comparison/report/index.html\n"
+    pages = (tmp_path / "comparison/report/episodes").iterdir()
+    assert sorted(page.name for page in pages) == ["1-p--m--1.html", "2-p--m--1.html"]

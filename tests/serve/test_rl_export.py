@@ -105,3 +105,11 @@ def test_datasets_gives_the_rows_back(run, tmp_path):
     save(Export(run, Selection()).lines(), file := tmp_path / "train.jsonl")
     loaded = datasets.Dataset.from_json(str(file), cache_dir=str(tmp_path), chunksize=1000)
     assert loaded["messages"][:] == [row["messages"] for row in rows(run).values()]
+
+
+def test_submitted_kernels_are_written_as_files(run, tmp_path):
+    command = [sys.executable, "-m", "kettle", "export", run.root, "--kernels", tmp_path / "k"]
+    done = subprocess.run([*command, "--model", "b/*"], capture_output=True, text=True, check=True)
+    files = {path.name: path.read_text() for path in (tmp_path / "k").iterdir()}
+    assert files == {"ramp--b-wrong--1.py": "incorrect"}
+    assert "1 with no submission" in done.stderr

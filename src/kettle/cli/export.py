@@ -15,6 +15,12 @@ def export(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Where to write. By default, stdout.")
     ] = None,
+    kernels: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Write the submitted kernels there, as .py files, instead."
+        ),
+    ] = None,
     correct: Annotated[
         bool, typer.Option("--correct", help="Only episodes whose submission is correct.")
     ] = False,
@@ -35,14 +41,18 @@ def export(
         ),
     ] = "object",
 ) -> None:
-    """Write a run's episodes as chat-format JSONL, for fine-tuning."""
+    """Write a run's episodes as chat-format JSONL, for fine-tuning, or its kernels as files."""
     from kettle.record.folder import RunFolder
     from kettle.serve.rl.export import Export, Selection, save
 
     job = Export(
         RunFolder(folder), Selection(correct, min_speedup, model or (), replays), arguments
     )
-    if out is None or str(out) == "-":
+    if kernels and out:
+        raise typer.BadParameter("--kernels and --out exclude each other; give one")
+    if kernels:
+        job.save_kernels(kernels)
+    elif out is None or str(out) == "-":
         sys.stdout.writelines(job.lines())
     else:
         save(job.lines(), out)

@@ -16,6 +16,7 @@ from kettle.cli.export import export
 from kettle.cli.mcp import mcp
 from kettle.cli.output import show
 from kettle.cli.profile import profile
+from kettle.cli.rejudge import rejudge
 from kettle.cli.report import report
 from kettle.cli.run import run
 from kettle.cli.score import score
@@ -32,6 +33,7 @@ for command in (
     sweep,
     score,
     report,
+    rejudge,
     export,
     audit,
     mcp,
@@ -60,9 +62,9 @@ def _root(
 def main() -> None:
     try:
         app(prog_name="kettle")
-    except StatusError as refusal:
+    except StatusError as error:
         if "--json" in sys.argv:
-            show(json.dumps({"format": 1, "status": refusal.status, "message": str(refusal)}))
+            show(json.dumps({"format": 1, "status": error.status, "message": str(error)}))
         else:
-            show(f"{refusal.status}: {refusal}", err=True)
-        sys.exit(refusal.status.exit_code)
+            show(f"{error.status}: {error}", err=True)
+        sys.exit(error.status.exit_code)

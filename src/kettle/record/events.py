@@ -166,6 +166,18 @@ class Cell(Record):
     sample: PositiveInt
 
 
+class Rejudging(Record):
+    """In the copy of an episode whose submission was judged again. Its turns are as played."""
+
+    kettle: str
+    """The release that gave the new verdict."""
+    digest: str
+    """Of the log that was copied."""
+    device: str
+    variant: str | None = None
+    """Both are what the episode was played on."""
+
+
 class Stamped(Record):
     type: str
     at: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
@@ -190,6 +202,7 @@ class Header(Stamped):
     """What tells a user's prompt from others. None for kettle's own."""
     cell: Cell | None = None
     """None outside a sweep."""
+    rejudged: Rejudging | None = None
 
 
 class Reply(Stamped):

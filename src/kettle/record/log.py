@@ -48,11 +48,15 @@ def read_header(path: Path) -> Header:
 
 
 def read_episode(path: Path) -> Episode:
-    try:
-        with path.open("rb") as file:
-            return _fold(path, file.read(MAX_LOG_BYTES + 1))[0]
-    except OSError as error:
-        raise LogError(path, f"cannot be read ({error.strerror})") from None
+    return _fold(path, _read(path))[0]
+
+
+def read_events(path: Path) -> tuple[Episode, list[dict[str, Any]]]:
+    """The episode, and each line as it is stored, with all that this release does not know."""
+    data = _read(path)
+    episode, whole_bytes = _fold(path, data)
+    lines = data[:whole_bytes].removeprefix(codecs.BOM_UTF8).splitlines()
+    return episode, [fields for fields in map(_fields, lines) if fields is not None]
 
 
 def lacks_a_whole_line(path: Path) -> bool:
@@ -126,6 +130,14 @@ class EpisodeLog:
 
     def __exit__(self, *_: object) -> None:
         self._file.close()
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_LOG_BYTES + 1)
+    except OSError as error:
+        raise LogError(path, f"cannot be read ({error.strerror})") from None
 
 
 def _lock(path: Path, flags: int) -> FileIO:

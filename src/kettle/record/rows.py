@@ -17,6 +17,12 @@ REJECTED = "rejected"
 """It stands for the tool of a call that did not run, whose name may be anything."""
 
 _MAX_TEXT_CHARS, _MAX_SETTING_CHARS = 2000, 60
+_RULES = {
+    "backward": "gradients",
+    "allow_output_reuse": "output reuse allowed",
+    "allow_model_class": "a class Model allowed",
+    "sanitize": "sanitizers",
+}
 _SAMPLING = ("temperature", "top_p", "max_output_tokens", "keep_turns", "extra_body")
 _FIGURES = (
     *("level", "sample", "speedup", "median_us", "energy_ratio", "practice"),
@@ -121,17 +127,18 @@ class EpisodeRow:
 
 def row_of(episode: Episode) -> EpisodeRow:
     header, task, tokens = episode.header, episode.header.task, episode.tokens
-    submission = episode.submission if episode.scored else None
-    ending = episode.end.ending if episode.end else UNFINISHED
-    verdict = submission.verdict if submission and ending is Ending.SUBMITTED else None
+    submission = _scored_submission(episode)
+    verdict = submission.verdict if submission else None
     replies = [turn.reply for turn in episode.turns]
     unpriced = [r.tokens for r in replies if r.cost_usd is None and not header.agent.replay]
     attempts = episode.attempts
     code = submission.code if submission else None
     tried = [each.verdict for each in attempts if each.code == code and not each.submitted]
+    # In a copy that was judged again, the other verdicts are of another device or other sizes.
+    measured = [each for each in attempts if each.submitted or not header.rejudged]
     row = EpisodeRow(
         episode=episode.name,
-        model=_label(header),
+        model=label_of(header),
         replay=header.agent.replay,
         problem=task.problem,
         level=task.level,
@@ -146,16 +153,16 @@ def row_of(episode: Episode) -> EpisodeRow:
         sampling=sampling_of(header.agent),
         terms=_terms(header),
         judged=episode.scored and (verdict is None or verdict.status.is_judged),
-        outcome=str(verdict.status if verdict else ending),
+        outcome=outcome_of(episode),
         turns=len(episode.turns),
         tokens=tokens.total if tokens else None,
         cost_usd=episode.cost_usd,
         seconds=round(episode.wall_s, 3),
-        gains=_gains(episode),
+        gains=_gains(episode, measured),
         sample=sample_of(episode),
         practice=_practice(tried),
         tool_calls=_tool_calls(episode),
-        stalls=_stalls(attempts),
+        stalls=_stalls(measured),
         ending=episode.end.ending if episode.end else None,
         message=episode.end.message[:_MAX_TEXT_CHARS] if episode.end and not episode.scored else "",
         pending=episode.pending is not None,
@@ -168,8 +175,19 @@ def row_of(episode: Episode) -> EpisodeRow:
         if profile := verdict.profile:
             row.sol_pct = profile.roofline.sol_pct if profile.roofline else None
             row.energy_ratio = profile.energy.ratio if profile.energy else None
-        row.roofline = next(filter(None, map(_roofline, [verdict, *reversed(tried)])), None)
+        roofs = (_roofline(each.verdict) for each in reversed(measured) if each.code == code)
+        row.roofline = next(filter(None, roofs), None)
     return row
+
+
+def outcome_of(episode: Episode) -> str:
+    if submission := _scored_submission(episode):
+        return str(submission.verdict.status)
+    return str(episode.end.ending) if episode.end else UNFINISHED
+
+
+def _scored_submission(episode: Episode) -> Attempt | None:
+    return episode.submission if episode.end and episode.end.ending is Ending.SUBMITTED else None
 
 
 def planned_row(planned: Planned) -> EpisodeRow:
@@ -239,7 +257,7 @@ def sample_of(episode: Episode) -> int | None:
     return int(number[1]) if number else None
 
 
-def _label(header: Header) -> str:
+def label_of(header: Header) -> str:
     agent = header.agent
     if agent.model == BEST_KNOWN:
         return BEST_KNOWN
@@ -250,7 +268,7 @@ def _label(header: Header) -> str:
 
 def _terms(header: Header) -> str:
     limits = [f"{name} = {limit:.10g}" for name, limit in header.limits if limit] or ["no limits"]
-    return ", ".join(limits + ["gradients"] * bool(header.judge.get("backward")))
+    return ", ".join(limits + [words for name, words in _RULES.items() if header.judge.get(name)])
 
 
 def _practice(verdicts: list[Verdict]) -> float | None:
@@ -286,10 +304,10 @@ def _roofline(verdict: Verdict) -> tuple[float, float, float, float] | None:
     return roof.intensity, tflops, roof.peak_gb_s, roof.peak_tflops
 
 
-def _gains(episode: Episode) -> list[tuple[int, float]]:
+def _gains(episode: Episode, measured: list[Attempt]) -> list[tuple[int, float]]:
     """A candidate counts from the turn it first appeared in, with the last time taken of it."""
     attempts = episode.sound_attempts
-    timed = {attempt.code: attempt.speedup for attempt in attempts if attempt.speedup}
+    timed = {attempt.code: attempt.speedup for attempt in measured if attempt.speedup}
     gains, best = [], 1.0
     for attempt in attempts:
         if (speedup := timed.get(attempt.code, 0.0)) > best:

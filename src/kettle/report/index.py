@@ -35,7 +35,7 @@ def render_index(run: Run, name: str) -> str:
         problems=len({(row.problem, row.level) for row in run.rows}),
         judged=sum(row.judged for row in run.rows),
         not_judged=Counter(row.outcome for row in run.rows if not row.judged),
-        spent_usd=sum(costs) if costs else None,
+        spent_usd=sum(costs) if costs and not run.names else None,
         plain_links=[(row, run.page(row)) for row in begun[:_MAX_PLAIN_LINKS]],
         scores=scores,
         compared=(*COMPARED, "tokens", "cost_usd"),

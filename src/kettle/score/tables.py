@@ -211,8 +211,10 @@ def _remarks(scores: Scores) -> Iterator[str]:
     ):
         if sampling:
             yield f"Sampling of {model}: {sampling}."
-    if spent := [group.spent_usd for group in groups if group.spent_usd is not None]:
-        yield f"Spent in all: {format_figure(sum(spent), 'cost_usd')}."
+    # Not over all runs, since one that was judged again repeats its original's cost.
+    for run in dict.fromkeys(group.run for group in groups):
+        if spent := [g.spent_usd for g in groups if g.run == run and g.spent_usd is not None]:
+            yield f"Spent in {run or 'all'}: {format_figure(sum(spent), 'cost_usd')}."
     if unpriced := sum(group.unpriced for group in groups):
         yield f"Episodes with no known price, left out of cost: {unpriced:,}."
     if untimed := sum(group.untimed for group in groups):

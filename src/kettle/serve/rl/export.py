@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -58,7 +59,18 @@ class Export:
     unreadable: list[str] = field(default_factory=list)
 
     def lines(self) -> Iterator[str]:
-        """One damaged log costs its own line only. Raises StatusError if no line is left."""
+        return (json.dumps(sendable(_row(each, self.form))) + "\n" for each in self.episodes())
+
+    def save_kernels(self, folder: Path) -> None:
+        """Each submission as it was judged, in a file that has its episode's name."""
+        for episode in self.episodes(submitted=True):
+            path, submission = folder / f"{episode.name}.py", episode.submission
+            assert submission is not None
+            with _writing(path, "--kernels"):
+                replace_file(path, submission.code.encode(errors="backslashreplace"))
+
+    def episodes(self, submitted: bool = False) -> Iterator[Episode]:
+        """One damaged log costs its own episode only. Raises StatusError if none is left."""
         if not (logs := self.folder.logs()):
             message = f"{self.folder.root} holds no episodes; give the folder of a run."
             raise StatusError(Status.BAD_PROBLEM, message)
@@ -71,9 +83,11 @@ class Export:
                 continue
             if objection := self.selection.objection(episode):
                 self.left_out[objection] += 1
+            elif submitted and episode.submission is None:
+                self.left_out["with no submission"] += 1
             else:
                 self.exported += 1
-                yield json.dumps(sendable(_row(episode, self.form))) + "\n"
+                yield episode
         if not self.exported:
             raise StatusError(Status.BAD_PROBLEM, self.summary)
 
@@ -89,14 +103,20 @@ def save(lines: Iterable[str], path: Path) -> None:
     if path.name == LOG_NAME:
         raise StatusError(Status.BAD_PROBLEM, f"{LOG_NAME} is the name of a record; change --out.")
     data = (line.encode("ascii") for line in lines)
-    try:
+    with _writing(path, "--out"):
         if path.exists() and not path.is_file():
             with path.open("wb") as file:
                 file.writelines(data)
         else:
             replace_file(path.resolve(), data)
+
+
+@contextmanager
+def _writing(path: Path, flag: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        message = f"{path} cannot be written ({error.strerror}); change --out."
+        message = f"{path} cannot be written ({error.strerror}); change {flag}."
         raise StatusError(Status.BAD_PROBLEM, message) from None
 
 

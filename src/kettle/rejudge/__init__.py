@@ -1,0 +1,1 @@
+"""Judging the submissions of a stored run again."""
