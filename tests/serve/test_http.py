@@ -9,6 +9,8 @@ import socket
 import subprocess
 import sys
 import threading
+import urllib.error
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -94,6 +96,26 @@ def test_a_chunked_body_is_refused_at_the_limit(server):
     assert status_of(connection) == 413
 
 
+@pytest.mark.parametrize(("token", "code"), [(TOKEN, 413), ("wrong", 401)])
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_client_that_sends_all_before_it_reads_is_told_why(server, token, code, chunked):
+    chunks = [b" " * MAX_BODY_BYTES] * 3
+    data, headers = (
+        iter(chunks) if chunked else b"".join(chunks),
+        {"Authorization": f"Bearer {token}"},
+    )
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with pytest.raises(urllib.error.HTTPError) as caught:
+        opener.open(urllib.request.Request(f"{server.url}/v1/check", data, headers))
+    with caught.value as answer:
+        assert (answer.code, json.load(answer)["status"]) == (code, "not_judged")
+
+
+def test_marks_within_a_source_do_not_count_as_values(server):
+    code = "# " + '\\", [{' * 50_000 + "\n" + RIGHT
+    assert server.ask("POST", "/v1/check", json=body(code)).json()["status"] == "correct"
+
+
 def test_a_broken_upload_gives_its_place_back(server):
     with begin(server, BEARER, "Content-Length: 100"):
         wait_for(lambda: server.load() == (1, 0))
@@ -104,7 +126,14 @@ def test_a_broken_upload_gives_its_place_back(server):
     ("sent", "words"),
     [
         ("{", "Invalid JSON"),
-        ("[" * 100_000, "Invalid JSON"),
+        ("[" * 1000, "Invalid JSON"),
+        ("[" * 100_000, "far more keys"),
+        ('"' + '\\"' * 1_000_000, "Invalid JSON"),
+        (json.dumps(body(RIGHT, **dict.fromkeys(map(str, range(10**5))))), "far more keys"),
+        (json.dumps(body(RIGHT, options={"baselines": [0] * 10**5})), "far more keys"),
+        (json.dumps(body(RIGHT, problem="#" * (2**20 + 1))), "1,048,576 characters"),
+        (json.dumps(body(RIGHT, candidate_file="new.py")), "only text travels"),
+        (json.dumps(body(RIGHT, problem_file="problem.py")), "only text travels"),
         (json.dumps({"problem": PROBLEM}), "candidate: Field required"),
         (json.dumps(body(RIGHT, path="new.py")), "path: Extra"),
         (json.dumps(body(RIGHT, options={"of_the_future": 1})), "options.of_the_future"),
@@ -112,7 +141,7 @@ def test_a_broken_upload_gives_its_place_back(server):
         (json.dumps(body(RIGHT, options={"timeout_s": 601})), "limit of 600 s"),
         (json.dumps(body(RIGHT, options={"memory_gb": 9})), "limit of 8 GB"),
     ],
-    ids=range(8),
+    ids=range(15),
 )
 def test_a_wrong_request_is_told_why(server, sent, words):
     answer = server.ask("POST", "/v1/check", content=sent)

@@ -3,25 +3,19 @@
 import asyncio
 import contextlib
 import functools
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import fastapi
 from fastapi import HTTPException
-from pydantic import ValidationError
-from starlette.requests import ClientDisconnect
 
 from kettle import __version__
 from kettle.executor import protocol
 from kettle.executor.base import Executor
 from kettle.executor.request import R, Request
 from kettle.judge.options import JudgeOptions
-from kettle.record.errors import describe_errors
-from kettle.record.text import MAX_SOURCE_BYTES
-from kettle.serve.http.gate import HANG_UP, TOO_LARGE
+from kettle.serve.http.body import read_request
 
-_UPLOAD_S = 60
 _STOPPED = "It was stopped before the work was done."
 
 
@@ -56,7 +50,7 @@ class Service:
     async def serve(self, incoming: fastapi.Request, kind: type[Request[R]]) -> R:
         """Raises HTTPException, or the request's StatusError."""
         with self._place():
-            request = _parse(await _read_body(incoming), kind)
+            request = await read_request(incoming, kind)
             request = request.model_copy(update={"options": self._allowed(request.options)})
             return await self._while_wanted(incoming, request)
 
@@ -102,30 +96,3 @@ class Service:
         if working.cancelled():
             raise HTTPException(503, _STOPPED)
         return working.result()
-
-
-async def _read_body(incoming: fastapi.Request) -> bytearray:
-    body = bytearray()
-    try:
-        async with asyncio.timeout(_UPLOAD_S):
-            async for chunk in incoming.stream():
-                body += chunk
-                if len(body) > protocol.MAX_BODY_BYTES:
-                    raise HTTPException(413, TOO_LARGE, HANG_UP)
-    except (TimeoutError, ClientDisconnect):
-        raise HTTPException(408, f"The request did not arrive in {_UPLOAD_S} s.", HANG_UP) from None
-    return body
-
-
-def _parse(body: bytearray, kind: type[Request[R]]) -> Request[R]:
-    try:
-        # Windows saves JSON with a byte order mark, or as UTF-16.
-        request = kind.model_validate_json(body.decode(json.detect_encoding(body)))
-    except UnicodeDecodeError:
-        raise HTTPException(422, "The request cannot be read: it is not UTF-8.") from None
-    except ValidationError as error:
-        found = describe_errors(error, "body")
-        raise HTTPException(422, f"The request cannot be read. {found}") from None
-    if len(request.problem) > MAX_SOURCE_BYTES:
-        raise HTTPException(422, f"A problem may have {MAX_SOURCE_BYTES:,} characters.")
-    return request
