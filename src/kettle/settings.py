@@ -6,6 +6,9 @@ Each is read when a pool or a judge is made and not at import, so a program can 
 import os
 from pathlib import Path
 
+from kettle.record.errors import StatusError
+from kettle.record.verdict import Status
+
 TOKEN_VARIABLE = "KETTLE_TOKEN"
 
 
@@ -17,6 +20,14 @@ def cache_folder() -> Path:
 
 def server_token() -> str:
     return os.environ.get(TOKEN_VARIABLE, "")
+
+
+def outage_s() -> int:
+    """How long requests wait for a server to come back, when all of them are down."""
+    given = os.environ.get("KETTLE_OUTAGE_SECONDS", "").strip() or "300"
+    if not (given.isdecimal() and len(given) < 10):
+        raise StatusError(Status.BAD_PROBLEM, "KETTLE_OUTAGE_SECONDS must be a whole number.")
+    return int(given)
 
 
 def cuda_home() -> str | None:

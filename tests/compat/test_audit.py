@@ -114,7 +114,7 @@ def test_only_what_has_changed_is_judged_again(resumed):
 def test_a_cpus_verdict_does_not_stand_in_for_a_gpus(tmp_path, ramp, monkeypatch, target, checks):
     def audit_on(*answers, asked=None):
         with scripted(*(answer(200, json.dumps(each)) for each in answers), asked=asked) as pool:
-            flags = ("--remote", pool.executor.url, "--target", "auto", "--json")
+            flags = ("--remote", pool.executor.urls[0], "--target", "auto", "--json")
             return json.loads(audit(tmp_path, *flags).stdout)["statuses"]
 
     monkeypatch.setenv("KETTLE_TOKEN", "t")

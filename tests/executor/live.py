@@ -20,8 +20,12 @@ class Server:
     errors: IO[bytes]
 
     @property
+    def port(self):
+        return int(self.url.rpartition(":")[2])
+
+    @property
     def log(self):
-        return os.pread(self.errors.fileno(), 1 << 20, 0).decode()
+        return os.pread(self.errors.fileno(), 1 << 24, 0).decode()
 
     def ask(self, method, route, token=TOKEN, **request):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
@@ -34,8 +38,8 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(*flags, token=TOKEN):
-    command = [sys.executable, "-m", "kettle", "serve", "--port", "0", *map(str, flags)]
+def serving(*flags, token=TOKEN, port=0):
+    command = [sys.executable, "-m", "kettle", "serve", "--port", str(port), *map(str, flags)]
     environment = os.environ | {"KETTLE_TOKEN": token}
     with (
         tempfile.TemporaryFile() as errors,

@@ -7,13 +7,13 @@ import pytest
 
 import kettle
 from kettle.api.inputs import resolve_problem
-from kettle.executor import http
-from kettle.executor.http import HttpExecutor
+from kettle.executor import fleet, http
+from kettle.executor.http import HttpClient
 from kettle.judge.options import JudgeOptions
 from kettle.record.errors import StatusError
 from kettle.tools.workbench import Workbench
 from tests.api.tiny import PROBLEM, RIGHT, wait_for
-from tests.executor.scripted import answer, scripted
+from tests.executor.scripted import answer, health, scripted
 
 CORRECT = '{"format": 1, "status": "correct", "message": "Right.", "a_later_field": 1}'
 BUSY = answer(429, '{"message": "Its queue is full."}', more="Retry-After: 0\r\n")
@@ -40,11 +40,17 @@ def test_a_busy_server_is_waited_for():
     ids=range(9),
 )
 def test_a_servers_fault_is_not_judged(reply, words, monkeypatch):
-    monkeypatch.setattr(http, "_BUSY_PATIENCE_S", 0)
+    monkeypatch.setattr(fleet, "_BUSY_S", 0)
     if reply is None:
         monkeypatch.setattr(http, "_WATCH_S", 0.05)
-        monkeypatch.setattr(http, "_ANSWER_S", 0.05)
-    with scripted(reply) as pool:
+        watched = http._post_watched
+
+        def impatient(*arguments):
+            monkeypatch.setattr(http, "_ANSWER_S", 0.05)
+            return watched(*arguments)
+
+        monkeypatch.setattr(http, "_post_watched", impatient)
+    with scripted(reply, healths=[health(), reply]) as pool:
         verdict = pool.check(PROBLEM, RIGHT)
     assert verdict.status == "not_judged" and words in verdict.message
 
@@ -80,7 +86,7 @@ def test_closing_a_pool_answers_the_checks_in_flight_and_those_that_wait():
 def test_the_token_does_not_go_through_a_proxy(monkeypatch):
     with scripted(answer(200, CORRECT)) as pool, scripted(answer(502, "")) as proxy:
         monkeypatch.setenv("no_proxy", "")
-        monkeypatch.setenv("http_proxy", proxy.executor.url)
+        monkeypatch.setenv("http_proxy", proxy.executor.urls[0])
         assert pool.check(PROBLEM, RIGHT).status == "correct"
 
 
@@ -88,7 +94,7 @@ def test_the_token_does_not_go_through_a_proxy(monkeypatch):
     "url", ["127.0.0.1:8765", " HTTP://127.0.0.1:8765/\n", "http://127.0.0.1:8765/v1/"]
 )
 def test_a_url_is_read_as_people_write_it(url):
-    assert HttpExecutor(url, "t").url == "http://127.0.0.1:8765"
+    assert HttpClient(url, "t").url == "http://127.0.0.1:8765"
 
 
 @pytest.mark.parametrize(
@@ -104,5 +110,5 @@ def test_a_url_is_read_as_people_write_it(url):
 )
 def test_a_wrong_url_or_token_is_refused_and_not_quoted(url, token):
     with pytest.raises(StatusError) as refusal:
-        HttpExecutor(url, token)
+        HttpClient(url, token)
     assert refusal.value.status == "bad_problem" and "hush" not in str(refusal.value)

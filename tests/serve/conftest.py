@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.executor.live import TOKEN, serving
@@ -17,4 +19,5 @@ def server(token_file):
     flags = ("--judges", JUDGES, "--queue", QUEUE, "--max-memory-gb", 8, "--token-file", token_file)
     with serving(*flags, token="the-file-comes-first") as server:
         yield server
-        assert server.log == ""
+        assert all(json.loads(line)["route"] for line in server.log.splitlines())
+        assert TOKEN not in server.log

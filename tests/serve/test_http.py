@@ -15,11 +15,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 import kettle
 from kettle.agent.prompts import EXAMPLES
 from kettle.api.inputs import resolve_problem
 from kettle.executor.protocol import MAX_BODY_BYTES
+from kettle.judge.client import problem_key
 from kettle.judge.options import JudgeOptions
 from kettle.record.folder import LOG_NAME
 from kettle.tools.workbench import Workbench
@@ -77,7 +79,14 @@ def command(*arguments, without="torch", token=TOKEN, **settings):
 
 @pytest.mark.parametrize("token", [None, "wrong", TOKEN[:-1], "the-file-comes-first"])
 def test_every_route_needs_the_token(server, token):
-    for route in ("/v1/health", "/docs", "/openapi.json", "/", f"/v1/health?token={TOKEN}"):
+    for route in (
+        "/v1/health",
+        "/metrics",
+        "/docs",
+        "/openapi.json",
+        "/",
+        f"/v1/health?token={TOKEN}",
+    ):
         assert server.ask("GET", route, token).status_code == 401
     for route in ("task", "call", "check", "profile"):
         assert server.ask("POST", f"/v1/{route}", token, json=body(RIGHT)).status_code == 401
@@ -292,19 +301,60 @@ def test_an_episode_runs_on_the_server_and_is_recorded_here(server, tmp_path):
     assert '"correct"' in log and TOKEN not in log
 
 
-def test_a_new_token_is_shown_once_and_stopping_leaves_nothing():
-    with serving(token="") as server, ThreadPoolExecutor(1) as threads:
+@pytest.mark.parametrize(
+    ("flags", "number"), [((), signal.SIGINT), (("--drain-timeout", 0.2), signal.SIGTERM)]
+)
+def test_a_new_token_is_shown_once_and_stopping_leaves_nothing(flags, number, monkeypatch):
+    monkeypatch.setenv("KETTLE_OUTAGE_SECONDS", "0")
+    with serving(*flags, token="") as server, ThreadPoolExecutor(1) as threads:
         (token,) = re.findall(r"KETTLE_TOKEN=(\w+)", server.log)
         pool = kettle.Pool(remote=server.url, token=token)
         in_flight = threads.submit(pool.check, PROBLEM, STUCK, **QUICK)
         wait_for(lambda: stuck_runners(server.process.pid))
         family = psutil.Process(server.process.pid).children(recursive=True)
-        server.process.send_signal(signal.SIGTERM)
+        server.process.send_signal(number)
         server.process.wait()
         assert in_flight.result().status == "not_judged"
-        assert "stopped before" in in_flight.result().message
+        assert '"code": 503' in server.log
         assert not any(map(is_running, family))
         assert server.log.count(token) == 1 and "Traceback" not in server.log
+
+
+def test_sigterm_lets_a_request_in_flight_finish_and_takes_no_other(tmp_path):
+    waits = f"import os, time\nwhile not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.02)"
+    with serving() as server, ThreadPoolExecutor(1) as threads:
+        sent = body(candidate("x + x", top=waits))
+        in_flight = threads.submit(server.ask, "POST", "/v1/check", json=sent)
+        wait_for(lambda: server.load() == (1, 0))
+        server.process.terminate()
+        wait_for(lambda: server.ask("GET", "/v1/health").json()["stopping"])
+        late = server.ask("POST", "/v1/check", json=body(RIGHT))
+        assert (late.status_code, late.headers["Retry-After"]) == (503, "1")
+        (tmp_path / "go").touch()
+        assert in_flight.result().json()["status"] == "correct"
+        assert server.process.wait() == -signal.SIGTERM
+
+
+def test_a_request_leaves_a_line_of_log_its_metrics_and_a_warm_problem(server):
+    def figures():
+        families = text_string_to_metric_families(server.ask("GET", "/metrics").text)
+        return {(s.name, *s.labels.values()): s.value for each in families for s in each.samples}
+
+    before, lines = figures(), len(server.log.splitlines())
+    server.ask("POST", "/v1/check", json=body(WRONG, name="a\nb\x1b"))
+    server.ask("GET", f"/{TOKEN}", token=None)
+    after = figures()
+    judged, refused = map(json.loads, server.log.splitlines()[lines:])
+    assert judged.items() >= {"code": 200, "problem": "a\nb\x1b", "status": "incorrect"}.items()
+    assert (refused["route"], refused["code"], after["kettle_judges",]) == ("other", 401, JUDGES)
+    for key in (
+        ("kettle_verdicts_total", "incorrect"),
+        ("kettle_requests_total", "200", "/v1/check"),
+        ("kettle_request_seconds_count", "/v1/check"),
+    ):
+        assert after[key] - before.get(key, 0) == 1
+    key = problem_key(resolve_problem(PROBLEM), JudgeOptions(**OPTIONS))
+    assert key in server.ask("GET", "/v1/health").json()["warm"]
 
 
 def test_a_server_that_cannot_start_says_why(server):

@@ -1,6 +1,8 @@
 """Reward functions and the environment, on the real judge."""
 
+import asyncio
 import importlib.util
+import inspect
 import json
 import os
 import pickle
@@ -85,6 +87,44 @@ def test_a_server_that_is_down_is_no_failure_and_the_function_pickles():
         (verdict,) = function.verdicts([DOUBLE], [RIGHT])
     assert function.__name__ == "kettle"
     assert (verdict.status, function.reward_for(verdict)) == ("not_judged", -1)
+
+
+def test_the_async_forms_give_the_same_rewards():
+    function = rl.AsyncRewardFunction(timing=False, **CHEAP)
+    one = {"solution_str": RIGHT, "ground_truth": DOUBLE, "timing": False, **CHEAP}
+
+    async def both():
+        batch = function(completions=[WRONG, RIGHT, RIGHT], problem=[DOUBLE, DOUBLE, BROKEN])
+        return await asyncio.gather(batch, rl.acompute_score(**one))
+
+    assert asyncio.run(both()) == [[0, 0.5, None], rl.compute_score(**one)]
+    # These are the tests by which TRL and verl choose to await.
+    assert all(map(inspect.iscoroutinefunction, (function.__call__, rl.acompute_score)))
+
+
+def test_too_many_unjudged_rewards_in_a_row_stop_the_trainer():
+    function = rl.RewardFunction(max_unjudged=3, unjudged=0, timing=False, **CHEAP)
+
+    def verl(problem):
+        return rl.compute_score("k", RIGHT, problem, max_unjudged=3, timing=False, **CHEAP)["score"]
+
+    for reward in (verl, lambda problem: function(completions=[RIGHT], problem=[problem])[0]):
+        assert list(map(reward, ["gone.py"] * 2 + [DOUBLE] + ["gone.py"] * 2)) == [0, 0, 0.5, 0, 0]
+        with pytest.raises(rl.Refusal, match=r"last 3 completions were not judged.*gone\.py"):
+            reward("gone.py")
+    patient = rl.RewardFunction(max_unjudged=None)
+    assert patient(completions=[""] * 200, problem=["gone.py"] * 200) == [None] * 200
+
+
+def test_a_rows_back_end_is_the_language_of_its_request(monkeypatch):
+    pool, seen = kettle.Pool(1), []
+    reply = kettle.Verdict(status="incorrect", message="")
+    monkeypatch.setattr(
+        pool.executor, "execute", lambda r: seen.append(r.options.language) or reply
+    )
+    function = rl.RewardFunction(pool=pool, target="cpu")
+    function(completions=[RIGHT] * 3, problem=[DOUBLE] * 3, backend=["triton", None, "other"])
+    assert seen == ["triton", "cpp"]
 
 
 def test_verl_can_load_the_file_pickle_the_function_and_call_it_both_ways():

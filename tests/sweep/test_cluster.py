@@ -1,16 +1,18 @@
-"""Sweeps on Dask."""
+"""Sweeps on other machines: Dask workers, and servers."""
 
-import threading
+import json
+import subprocess
+import sys
 
 import psutil
 import pytest
 
-from kettle.judge.options import JudgeOptions
-from kettle.record.verdict import Verdict
-from kettle.tools.requests import VerdictRequest
+from tests.executor.live import TOKEN, serving
 from tests.support.sweeps import Trial, dask_cluster, kill_a_busy_worker, wait_for, wait_until_gone
 
 distributed = pytest.importorskip("distributed")
+
+UNTIMED = ("correct", "fast_0", "pass@1")
 
 
 def test_a_sweep_survives_the_loss_of_a_worker(tmp_path):
@@ -26,31 +28,24 @@ def test_a_sweep_survives_the_loss_of_a_worker(tmp_path):
         wait_until_gone(psutil.Process(survivor.pid).children(recursive=True))
 
 
-def test_calls_share_the_gpus_of_the_workers_that_have_any(monkeypatch):
-    from kettle.executor import dask as module
+def test_a_sweep_has_the_same_scores_here_on_dask_and_on_two_servers(tmp_path, monkeypatch):
+    def scores(name, extra=""):
+        with Trial(tmp_path / name, problems=3, samples=1, built=[2], extra=extra) as trial:
+            trial.finish()
+            trial.check()
+        command = [sys.executable, "-m", "kettle", "score", trial.folder.root, "--json"]
+        groups = json.loads(subprocess.check_output(command))["groups"]
+        # Times are measured anew in each run, so only the figures that need none can be equal.
+        return [
+            group | {"figures": {k: v for k, v in group["figures"].items() if k in UNTIMED}}
+            for group in groups
+        ]
 
-    together, served = threading.Barrier(4), []
-
-    def serve(job, pool):
-        worker = distributed.get_worker()
-        together.wait(120)
-        served.append((worker.name, pool.size, worker.state.available_resources["GPU"]))
-        together.wait(120)
-        return Verdict(status="correct", message="")
-
-    monkeypatch.setattr(VerdictRequest, "run", serve)
-    monkeypatch.setattr(module, "visible_gpus", lambda: ["a", "b", "c"])
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 8}
-    with distributed.LocalCluster(n_workers=1, processes=False, protocol="tcp", **local) as cluster:
-        plain = cluster.worker_spec[0]
-        cluster.worker_spec["gpus"] = plain | {
-            "options": plain["options"] | {"resources": {"GPU": 2}}
-        }
-        cluster.scale(2)
-        cluster.wait_for_workers(2)
-        request = VerdictRequest(problem="", candidate="", options=JudgeOptions(target="auto"))
-        with module.DaskExecutor(cluster.scheduler_address, calls_per_gpu=2) as executor:
-            assert executor.describe() == "Dask workers: 2, with GPUs: 2."
-            verdicts = executor.map(executor.execute, [request] * 8)
-            assert [each.status for each in verdicts] == ["correct"] * 8
-    assert served == [("gpus", 4, 0)] * 8
+    monkeypatch.setenv("KETTLE_TOKEN", TOKEN)
+    here = scores("here")
+    assert [group["figures"]["fast_0"]["value"] for group in here] == pytest.approx([1 / 3, 0])
+    with dask_cluster(tmp_path / "cluster", workers=1) as (cluster, _):
+        assert scores("dask", f'machines.scheduler = "{cluster.scheduler_address}"') == here
+    with serving() as one, serving() as other:
+        assert scores("servers", f'machines.remote = ["{one.url}", "{other.url}"]') == here
+        assert all('"/v1/call"' in server.log for server in (one, other))

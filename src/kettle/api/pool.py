@@ -10,7 +10,7 @@ from kettle.api.inputs import Given, Options, read_options, resolve_candidate, r
 from kettle.executor.base import Executor
 from kettle.executor.choice import Remote, open_executor
 from kettle.executor.local import LocalExecutor
-from kettle.judge.candidate import Candidate
+from kettle.judge.options import JudgeOptions
 from kettle.record.errors import StatusError, verdict_of
 from kettle.record.verdict import Status, Verdict
 from kettle.sandbox.stopping import Interrupted
@@ -20,7 +20,7 @@ from kettle.tools.workbench import Workbench
 class Pool:
     """Judges that stay warm between calls, on this machine, behind `kettle serve` or on Dask.
 
-    `size` candidates are judged at once: by default one for each GPU, or eight elsewhere.
+    `size` candidates are judged at once: by default one for each GPU, or eight for each server.
     `gpus` are entries for CUDA_VISIBLE_DEVICES. `token` is KETTLE_TOKEN unless given.
     `scheduler` is the address of a Dask scheduler.
     """
@@ -40,8 +40,8 @@ class Pool:
             raise ValueError("gpus must be a list such as [0, 1].")
         if sum(each is not None for each in (gpus, remote, scheduler)) > 1:
             raise ValueError("Give at most one of gpus, remote and scheduler.")
-        urls = remote if isinstance(remote, list | tuple) else [remote]
-        if not all(isinstance(each, str | None) for each in (*urls, token, scheduler)):
+        urls = remote if isinstance(remote, Sequence) else [] if remote is None else [remote]
+        if not all(isinstance(each, str) for each in (*urls, token or "", scheduler or "")):
             raise TypeError("token and scheduler must each be a str, and remote a URL or a list.")
         self._copy = functools.partial(
             type(self), size, gpus=gpus, remote=remote, token=token, scheduler=scheduler
@@ -94,21 +94,28 @@ class Pool:
         return list(self.executor.map(operator.call, jobs))
 
     def _job(self, problem: Given, candidate: Given, options: Options) -> Callable[[], Verdict]:
-        """The files are read at once. One that cannot be read needs no judge."""
-        judge, timing = read_options(options)
-        travels = not isinstance(self.executor, LocalExecutor)
-        try:
-            source, code = resolve_problem(problem), resolve_candidate(candidate, travels)
-        except StatusError as error:
-            return functools.partial(verdict_of, error)
-        return functools.partial(_judge, Workbench(source, judge, self.executor), code, timing)
+        return check_job(self.executor, problem, candidate, *read_options(options))
 
 
-def _judge(bench: Workbench, candidate: Candidate, timing: bool) -> Verdict:
+def check_job(
+    executor: Executor, problem: Given, candidate: Given, options: JudgeOptions, timing: bool
+) -> Callable[[], Verdict]:
+    """The files are read at once. One that cannot be read needs no judge."""
+    travels = not isinstance(executor, LocalExecutor)
     try:
-        return bench.check(candidate, timing)
-    except Interrupted:
-        return Verdict(status=Status.NOT_JUDGED, message="The pool was closed during the check.")
+        source, code = resolve_problem(problem), resolve_candidate(candidate, travels)
+    except StatusError as error:
+        return functools.partial(verdict_of, error)
+    bench = Workbench(source, options, executor)
+
+    def judge() -> Verdict:
+        try:
+            return bench.check(code, timing)
+        except Interrupted:
+            message = "The pool was closed during the check."
+            return Verdict(status=Status.NOT_JUDGED, message=message)
+
+    return judge
 
 
 _SHARED: dict[str, Pool] = {}

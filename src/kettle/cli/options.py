@@ -70,7 +70,7 @@ SeedOption = Annotated[
 RemoteOption = Annotated[
     list[str] | None,
     typer.Option(
-        metavar="URL", help="Use the judge of `kettle serve`, with the token in KETTLE_TOKEN."
+        metavar="URL", help="Judge on `kettle serve`, with the token in KETTLE_TOKEN. Repeatable."
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]

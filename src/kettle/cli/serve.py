@@ -41,6 +41,15 @@ MaxMemory = Annotated[
         help="A candidate's host memory, at most. By default, half of the machine's.",
     ),
 ]
+Drain = Annotated[
+    float,
+    typer.Option(
+        "--drain-timeout",
+        metavar="SECONDS",
+        callback=positive,
+        help="How long requests in flight may go on after SIGTERM.",
+    ),
+]
 
 
 def serve(
@@ -51,9 +60,10 @@ def serve(
     queue: Queue = 64,
     max_timeout_s: MaxTimeout = 600,
     max_memory_gb: MaxMemory = None,
+    drain_s: Drain = 600,
 ) -> None:
     """Lend this machine's judge over HTTP, for --remote."""
-    for module in ("fastapi", "uvicorn"):
+    for module in ("fastapi", "uvicorn", "prometheus_client"):
         if importlib.util.find_spec(module) is None:
             raise missing_extra(module, "serve")
     from kettle.judge.options import JudgeOptions
@@ -67,7 +77,10 @@ def serve(
         address, port = listener.getsockname()[:2]
         _announce(address, port, None if chosen else token)
         server.serve(
-            listener, token, judges, ServerLimits(queue, max_timeout_s, max_memory_gb or half_gb)
+            listener,
+            token,
+            judges,
+            ServerLimits(queue, max_timeout_s, max_memory_gb or half_gb, drain_s),
         )
 
 

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from kettle.executor.base import Executor
-from kettle.executor.http import HttpExecutor
+from kettle.executor.fleet import HttpExecutor
 from kettle.executor.local import LocalExecutor
 
 Remote = str | Sequence[str] | None
-"""The URL of `kettle serve`, or several."""
+"""The URL of `kettle serve`, or several: a list, or one text with commas."""
 
 
 def open_executor(size: int | None, remote: Remote, token: str | None = None) -> Executor:
     """Raises StatusError for a wrong URL or a missing token."""
     if remote is None:
         return LocalExecutor(size)
-    (url,) = [remote] if isinstance(remote, str) else remote
-    return HttpExecutor(url, token, size)
+    given = [remote] if isinstance(remote, str) else remote
+    return HttpExecutor(",".join(given).split(","), token, size)

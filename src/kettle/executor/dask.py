@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import os
 import secrets
 import threading
 from collections.abc import Callable
@@ -14,10 +15,12 @@ from kettle.executor.request import R, Request
 from kettle.judge.pool import JudgePool
 from kettle.record.errors import StatusError, missing_extra
 from kettle.record.verdict import Status
+from kettle.sandbox.environment import withheld
 from kettle.sandbox.stopping import check_for_stop, result_of
 from kettle.targets.devices import visible_gpus
 
 try:
+    import dask.config
     import distributed
 except ImportError:
     raise missing_extra("Dask", "dask") from None
@@ -34,6 +37,10 @@ class WorkerJudges(distributed.WorkerPlugin):
         self.calls_per_gpu = calls_per_gpu
 
     def setup(self, worker: distributed.Worker) -> None:
+        if worker.nanny:
+            # It sets OMP_NUM_THREADS=1, which would slow a timed reference and flatter a kernel.
+            given = dask.config.get("distributed.nanny.pre-spawn-environ")
+            withheld.update(name for name in given if os.getenv(name) == str(given[name]))
         gpus = visible_gpus()[: int(worker.state.total_resources.get(_RESOURCE, 0))]
         threads = worker.state.nthreads
         self.pool = JudgePool(min(threads, len(gpus) * self.calls_per_gpu or threads), gpus)

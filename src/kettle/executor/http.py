@@ -1,11 +1,11 @@
-"""Judges behind `kettle serve`. Whatever goes wrong on the way is `not_judged`."""
+"""One request to one `kettle serve`. Whatever goes wrong on the way is `not_judged`."""
 
 import asyncio
 import functools
 import random
 import socket
 import ssl
-import time
+from collections.abc import Awaitable, Callable
 from typing import cast
 from urllib.parse import urlsplit
 
@@ -14,47 +14,67 @@ from anyio.from_thread import start_blocking_portal
 from pydantic import ValidationError
 
 from kettle import __version__
-from kettle.executor.base import REMOTE_SIZE, Executor
-from kettle.executor.protocol import PREFIX, VERSION_HEADER, ErrorBody, read_token
+from kettle.executor.protocol import PREFIX, VERSION_HEADER, ErrorBody, Health, read_token
 from kettle.executor.request import R, Request
 from kettle.record.errors import StatusError
 from kettle.record.verdict import Status
 from kettle.sandbox.stopping import result_of
 from kettle.settings import TOKEN_VARIABLE, server_token
 
-_BUSY_PATIENCE_S = 3600.0
 _LONGEST_PAUSE_S = 30
 _ANSWER_S = 60.0
 """For connecting and sending, and for the health route, none of which waits for a judge."""
 _WATCH_S = 30.0
 
 
-class HttpExecutor(Executor):
-    def __init__(self, url: str, token: str | None = None, size: int | None = None) -> None:
-        super().__init__(size or REMOTE_SIZE)
+class ServerDown(StatusError):
+    """This server cannot take work now. Another may, or this one later."""
+
+    def __init__(self, message: str, lost_the_request: bool = False) -> None:
+        super().__init__(Status.NOT_JUDGED, message)
+        self.lost_the_request = lost_the_request
+
+
+class ServerBusy(StatusError):
+    def __init__(self, message: str, pause_s: float) -> None:
+        super().__init__(Status.NOT_JUDGED, message)
+        self.pause_s = pause_s
+
+
+class HttpClient:
+    def __init__(self, url: str, token: str | None = None) -> None:
         self.url = read_url(url)
         origin = TOKEN_VARIABLE if token is None else "`token`"
         self._token = read_token(server_token() if token is None else token, origin)
 
-    def describe(self) -> str:
-        return f"Judges: those of {self.url}."
-
-    def _execute(self, request: Request[R]) -> R:
-        # On a loop of its own, since the caller's thread may be running one.
-        with start_blocking_portal() as portal:
-            return cast(R, result_of(portal.start_task_soon(self._post, request)))
-
-    async def _post(self, request: Request[R]) -> R:
-        """Cancelling closes the connection, which tells the server to stop."""
+    def post(self, request: Request[R]) -> R:
+        """Stopping the wait closes the connection, which tells the server to stop."""
         # With the defaults left out, an older server objects only to what it would get wrong.
         body = request.model_dump_json(exclude_defaults=True)
-        try:
+        response = self._ask(lambda http: _post_watched(http, request.route, body))
+        return self._read(response, cast(type[R], request.reply_type))
+
+    def health(self) -> Health:
+        response = self._ask(lambda http: http.get("health", timeout=_ANSWER_S))
+        if (health := self._read(response, Health)).stopping:
+            raise ServerDown(self._about("is stopping."))
+        return health
+
+    def _ask(
+        self, send: Callable[[httpx2.AsyncClient], Awaitable[httpx2.Response]]
+    ) -> httpx2.Response:
+        async def connected() -> httpx2.Response:
             async with self._connect() as http:
-                response = await self._post_patiently(http, request.route, body)
+                return await send(http)
+
+        try:
+            # On a loop of its own, since the caller's thread may be running one.
+            with start_blocking_portal() as portal:
+                return cast(httpx2.Response, result_of(portal.start_task_soon(connected)))
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
             cause = str(error).rstrip(".") or type(error).__name__
-            raise self._fault(f"cannot be reached, or stopped answering ({cause}).") from None
-        return self._read(response, cast(type[R], request.reply_type))
+            message = self._about(f"cannot be reached, or stopped answering ({cause}).")
+            raise ServerDown(message, not isinstance(error, httpx2.ConnectError)) from None
 
     def _connect(self) -> httpx2.AsyncClient:
         # A transport of our own also keeps the token away from the environment's proxies.
@@ -69,33 +89,29 @@ class HttpExecutor(Executor):
             trust_env=False,
         )
 
-    async def _post_patiently(
-        self, http: httpx2.AsyncClient, route: str, body: str
-    ) -> httpx2.Response:
-        deadline = time.monotonic() + _BUSY_PATIENCE_S
-        while True:
-            response = await _post_watched(http, route, body)
-            if response.status_code != 429 or time.monotonic() > deadline:
-                return response
-            await asyncio.sleep(_pause_s(response.headers.get("Retry-After", "")))
-
     def _read(self, response: httpx2.Response, kind: type[R]) -> R:
-        version = response.headers.get(VERSION_HEADER)
-        if version is None:
-            raise self._fault(f"does not answer as `kettle serve` (HTTP {response.status_code}).")
+        code, headers = response.status_code, response.headers
+        if (version := headers.get(VERSION_HEADER)) is None:
+            raise ServerDown(self._about(f"does not answer as `kettle serve` (HTTP {code})."), True)
         versions = f" It runs kettle {version[:40]}, and this is {__version__}."
         try:
-            if response.status_code == 200:
+            if code == 200:
                 return kind.model_validate_json(response.content)
-            fault = ErrorBody.model_validate_json(response.content)
+            error = ErrorBody.model_validate_json(response.content)
         except ValidationError:
-            raise self._fault(f"gave an answer that cannot be read.{versions}") from None
-        if fault.status is Status.BAD_PROBLEM:
-            raise StatusError(fault.status, fault.message)
-        raise self._fault(f"says: {fault.message}{versions * (version != __version__)}")
+            message = self._about(f"gave an answer that cannot be read.{versions}")
+            raise StatusError(Status.NOT_JUDGED, message) from None
+        if error.status is Status.BAD_PROBLEM:
+            raise StatusError(error.status, error.message)
+        message = self._about(f"says: {error.message}{versions * (version != __version__)}")
+        if code == 429:
+            raise ServerBusy(message, _pause_s(headers.get("Retry-After", "")))
+        if code == 401 or "Retry-After" in headers:
+            raise ServerDown(message)
+        raise StatusError(Status.NOT_JUDGED, message)
 
-    def _fault(self, what: str) -> StatusError:
-        return StatusError(Status.NOT_JUDGED, f"The server at {self.url} {what}")
+    def _about(self, what: str) -> str:
+        return f"The server at {self.url} {what}"
 
 
 async def _post_watched(http: httpx2.AsyncClient, route: str, body: str) -> httpx2.Response:

@@ -23,6 +23,9 @@ class LocalExecutor(Executor):
         super().close()
         self._judges.close()
 
+    def warm_problems(self) -> tuple[str, ...]:
+        return self._judges.get().warm_problems()
+
     def describe(self) -> str:
         where = f"GPUs: {len(self._gpus)}" if self._gpus else "the CPU"
         return f"Judges: {self.size}, on {where}."

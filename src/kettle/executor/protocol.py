@@ -2,6 +2,8 @@
 
 import re
 
+from pydantic import PositiveInt
+
 from kettle.record.base import Record
 from kettle.record.errors import StatusError
 from kettle.record.text import MAX_SOURCE_BYTES
@@ -17,12 +19,15 @@ MAX_BODY_BYTES = 16 * MAX_SOURCE_BYTES
 class Health(Record):
     kettle: str
     protocol: int
-    judges: int
+    judges: PositiveInt
     busy: int
     queue: int
     waiting: int
     max_timeout_s: float
     max_memory_gb: float
+    warm: tuple[str, ...] = ()
+    """The `problem_key` of each problem that a judge has loaded."""
+    stopping: bool = False
 
 
 class ErrorBody(Record):

@@ -10,6 +10,7 @@ from kettle.judge.pool import JudgePool
 from kettle.problems.source import ProblemSource
 from kettle.record.base import Record
 from kettle.record.text import normalise
+from kettle.record.verdict import Verdict
 
 R = TypeVar("R", bound=Record)
 
@@ -53,6 +54,9 @@ class Request(Record, Generic[R]):
             level=self.level,
             variant=self.variant,
         )
+
+    def verdict_in(self, reply: R) -> Verdict | None:
+        return reply if isinstance(reply, Verdict) else None
 
     @abstractmethod
     def run(self, judges: JudgePool) -> R:

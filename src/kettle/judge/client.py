@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import math
 import secrets
 import signal
@@ -39,6 +40,12 @@ def secret_seed() -> int:
     return secrets.randbits(53)
 
 
+def problem_key(problem: ProblemSource | None, options: JudgeOptions) -> str:
+    """The same on every machine for requests that can share a prepared problem."""
+    text = f"{options.target} {options.precision} {options.backward} {problem and problem.text}"
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
 class Judge(contextlib.AbstractContextManager["Judge"]):
     """Judges one candidate at a time. Its processes stay warm until it is closed."""
 
@@ -70,6 +77,10 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
 
     def holds(self, problem: ProblemSource | None, options: JudgeOptions) -> bool:
         return (problem, options.for_problem()) == (self._problem, self._options.for_problem())
+
+    @property
+    def key(self) -> str:
+        return problem_key(self._problem, self._options)
 
     def free_device(self) -> None:
         self._end_referee(wait=True)

@@ -46,6 +46,10 @@ class JudgePool(contextlib.AbstractContextManager["JudgePool"]):
         for judge in free:
             judge.close()
 
+    def warm_problems(self) -> tuple[str, ...]:
+        with self._changed:
+            return tuple({slot.judge.key for slot in self._slots if slot.judge})
+
     @contextlib.contextmanager
     def lend(self, problem: ProblemSource | None, options: JudgeOptions) -> Iterator[Judge]:
         """Callers are served in the order of their coming."""

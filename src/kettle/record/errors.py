@@ -18,7 +18,7 @@ class StatusError(Exception):
         self.diagnostics = list(diagnostics)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self.status, str(self), self.diagnostics)
+        return StatusError, (self.status, str(self), self.diagnostics)
 
 
 def verdict_of(error: StatusError) -> Verdict:

@@ -15,12 +15,16 @@ _NAMES = frozenset(
 _PREFIXES = ("LC_", "CUDA_", "NVIDIA_", "NVCC_", "TRITON_", "OMP_", "MKL_", "OPENBLAS_", "POPCORN")
 _SECRET = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH", re.IGNORECASE)
 
+withheld: set[str] = set()
+"""Variables that this process was given by its launcher, and not by the user."""
+
 
 def clean_environment(environment: Mapping[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in environment.items()
         if name in _NAMES or (name.startswith(_PREFIXES) and not _SECRET.search(name))
+        if name not in withheld
     }
 
 

@@ -47,6 +47,9 @@ class CallRequest(Request[CallReply]):
     arguments: dict[str, JsonValue]
     previous: Previous | None = None
 
+    def verdict_in(self, reply: CallReply) -> Verdict | None:
+        return reply.result.verdict
+
     def run(self, judges: JudgePool) -> CallReply:
         if result := answer_without_judge(self.tool, self.arguments):
             return CallReply(result=result, previous=self.previous, seconds=0)

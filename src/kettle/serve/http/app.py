@@ -2,6 +2,7 @@
 
 import fastapi
 from fastapi import FastAPI, Response
+from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
@@ -11,6 +12,7 @@ from kettle.executor.request import R, Request
 from kettle.record.errors import StatusError
 from kettle.record.verdict import Status
 from kettle.serve.http.gate import Gate, respond
+from kettle.serve.http.monitoring import Monitor
 from kettle.serve.http.service import Service
 from kettle.tools import requests
 
@@ -41,7 +43,13 @@ def make_app(service: Service, token: str) -> ASGIApp:
     async def health() -> Response:
         return respond(service.health())
 
-    return Gate(app, token)
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        return monitor.metrics()
+
+    paths = {route.path for route in app.routes if isinstance(route, APIRoute)}
+    monitor = Monitor(Gate(app, token), paths, service.health)
+    return monitor
 
 
 async def _http_fault(_request: fastapi.Request, error: HTTPException) -> Response:

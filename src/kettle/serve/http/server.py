@@ -1,6 +1,8 @@
 """Listening, and stopping."""
 
+import signal
 import socket
+from types import FrameType
 
 import uvicorn
 
@@ -17,12 +19,22 @@ _GRACE_S = 5
 
 
 class _Server(uvicorn.Server):
-    """uvicorn waits for the requests in flight, and a verdict can take minutes."""
+    """SIGTERM lets the requests in flight finish. Ctrl-C, or a second SIGTERM, ends them."""
 
     def __init__(self, config: uvicorn.Config, service: Service, executor: Executor) -> None:
         super().__init__(config)
         self._service = service
         self._executor = executor
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        # It goes on listening meanwhile, since clients ask for its health while they wait.
+        if sig != signal.SIGTERM or not self._service.drain():
+            super().handle_exit(sig, frame)
+
+    async def on_tick(self, counter: int) -> bool:
+        if self._service.is_drained() and not self.should_exit:
+            super().handle_exit(signal.SIGTERM, None)
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._service.stopping.set()
@@ -50,7 +62,6 @@ def serve(listener: socket.socket, token: str, size: int | None, limits: ServerL
             ws="none",
             lifespan="off",
             log_level="warning",
-            # A client may put the token in a URL by mistake.
             access_log=False,
             server_header=False,
             headers=[(VERSION_HEADER, __version__)],

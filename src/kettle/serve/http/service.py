@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,12 +12,13 @@ from fastapi import HTTPException
 
 from kettle import __version__
 from kettle.executor import protocol
-from kettle.executor.base import Executor
+from kettle.executor.local import LocalExecutor
 from kettle.executor.request import R, Request
 from kettle.judge.options import JudgeOptions
 from kettle.serve.http.body import read_request
 
 _STOPPED = "It was stopped before the work was done."
+_TRY_AGAIN = {"Retry-After": "1"}
 
 
 @dataclass(frozen=True)
@@ -25,14 +27,27 @@ class ServerLimits:
     """How many requests may wait for a judge."""
     timeout_s: float
     memory_gb: float
+    drain_s: float
+    """How long requests in flight may go on after SIGTERM."""
 
 
 class Service:
-    def __init__(self, executor: Executor, limits: ServerLimits) -> None:
+    def __init__(self, executor: LocalExecutor, limits: ServerLimits) -> None:
         self.stopping = asyncio.Event()
         self._executor = executor
         self._limits = limits
         self._admitted = 0
+        self._drain_until_s: float | None = None
+
+    def drain(self) -> bool:
+        """Take no new work. False where that was so already."""
+        if is_new := self._drain_until_s is None:
+            self._drain_until_s = time.monotonic() + self._limits.drain_s
+        return is_new
+
+    def is_drained(self) -> bool:
+        until_s = self._drain_until_s
+        return until_s is not None and (not self._admitted or time.monotonic() > until_s)
 
     def health(self) -> protocol.Health:
         busy = min(self._admitted, self._executor.size)
@@ -45,6 +60,8 @@ class Service:
             waiting=self._admitted - busy,
             max_timeout_s=self._limits.timeout_s,
             max_memory_gb=self._limits.memory_gb,
+            warm=self._executor.warm_problems(),
+            stopping=self._drain_until_s is not None,
         )
 
     async def serve(self, incoming: fastapi.Request, kind: type[Request[R]]) -> R:
@@ -52,13 +69,19 @@ class Service:
         with self._place():
             request = await read_request(incoming, kind)
             request = request.model_copy(update={"options": self._allowed(request.options)})
-            return await self._while_wanted(incoming, request)
+            incoming.state.problem = request.name
+            reply = await self._while_wanted(incoming, request)
+            if verdict := request.verdict_in(reply):
+                incoming.state.status = verdict.status
+            return reply
 
     @contextlib.contextmanager
     def _place(self) -> Iterator[None]:
         """Taken before the body is read, which bounds the memory that requests hold."""
+        if self._drain_until_s is not None:
+            raise HTTPException(503, "It is stopping.", _TRY_AGAIN)
         if self._admitted >= self._executor.size + self._limits.queue:
-            raise HTTPException(429, "Its queue is full.", {"Retry-After": "1"})
+            raise HTTPException(429, "Its queue is full.", _TRY_AGAIN)
         self._admitted += 1
         try:
             yield
@@ -94,5 +117,5 @@ class Service:
                 task.cancel()
             await asyncio.wait([working])
         if working.cancelled():
-            raise HTTPException(503, _STOPPED)
+            raise HTTPException(503, _STOPPED, _TRY_AGAIN)
         return working.result()

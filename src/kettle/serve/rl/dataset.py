@@ -42,13 +42,15 @@ def dataset_rows(
         except StatusError as error:
             raise StatusError(error.status, f"{outside_name(source)}: {error}") from None
 
-    tasks = list(executor.map(task_of, sources))
+    headers = [outside_header(plan, task) for task in executor.map(task_of, sources)]
     return [
         {
-            "prompt": opening(prompt_of(outside_header(plan, task))),
+            "prompt": opening(prompt_of(header)),
             "problem": name,
+            "backend": header.backend,
+            "extra_info": {"backend": header.backend},
             "data_source": "kettle",
             "reward_model": {"style": "rule", "ground_truth": name},
         }
-        for name, task in zip(names, tasks, strict=True)
+        for name, header in zip(names, headers, strict=True)
     ]
