@@ -90,7 +90,7 @@ def describe_report(report: RejudgeReport) -> str:
     counts = {
         "with another status": len(statuses),
         "with another speedup": len(speedups),
-        "unchanged": report.unchanged,
+        "unchanged within noise": report.unchanged,
         "with no submission": report.no_submission,
         "not judged": len(report.not_judged),
     }
