@@ -84,7 +84,7 @@ def take_picture(browser: Browser, root: Path, picture: Path) -> None:
     measure("report", "report", folder.root)
     page = browser.new_page(viewport={"width": 1240, "height": 1200})
     page.goto(folder.index.as_uri())
-    box = page.locator(".charts:visible").bounding_box()
+    box = page.locator(".charts:visible").last.bounding_box()
     page.set_viewport_size({"width": 1240, "height": round(box["y"] + box["height"]) + 38})
     page.screenshot(path=picture)
 

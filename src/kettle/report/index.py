@@ -31,7 +31,7 @@ def render_index(run: Run, name: str) -> str:
         name=name,
         run=run,
         settings=settings,
-        models=len({row.contender for setting in settings for row in setting.rows}),
+        models=len({row.model for setting in settings for row in setting.rows}),
         problems=len({(row.problem, row.level) for row in run.rows}),
         judged=sum(row.judged for row in run.rows),
         not_judged=Counter(row.outcome for row in run.rows if not row.judged),
