@@ -17,6 +17,7 @@ from pathlib import Path
 
 import kettle
 from kettle.agent.prompts import build_prompt
+from kettle.agent.tool_sets import tool_specs
 from kettle.record import events
 from kettle.record.bench import Task, ToolResult
 from kettle.record.events import BEST_KNOWN
@@ -24,7 +25,6 @@ from kettle.record.folder import RunFolder
 from kettle.record.plan import Planned, SweepPlan, write_plan
 from kettle.record.profile import Counters, Roofline, Stall, Work
 from kettle.record.verdict import Correctness, Launch, Profile, Status, Times, Timing, Verdict
-from kettle.tools.registry import tool_set
 from kettle.tools.replies import describe_verdict
 
 # Each model's skill, and its price in dollars for a million tokens.
@@ -44,10 +44,7 @@ EXAMPLES = Path(kettle.__file__).parent / "agent"
 CANDIDATE = (EXAMPLES / "replays/demo/cuda_final.py").read_text()
 SOURCE = (EXAMPLES / "examples/problem.py.txt").read_text()
 WORDS = re.findall(r"[a-z]{3,}", CANDIDATE)
-TOOLS = [
-    events.ToolSpec(name=tool.name, description=tool.description, parameters=tool.parameters)
-    for tool in tool_set("default")
-]
+TOOLS = tool_specs("default")
 
 
 def planned_episodes(episodes: int) -> list[Planned]:

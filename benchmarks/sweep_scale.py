@@ -17,7 +17,7 @@ from rich.console import Console
 
 from kettle.record.folder import RunFolder
 from kettle.sweep.launch import run_sweep
-from kettle.sweep.progress import Progress
+from kettle.sweep.progress import SweepProgress
 
 CONFIG = """
 problems = "rmsnorm_residual_gate"
@@ -28,7 +28,7 @@ models = {{ model = "replay/turns.toml", concurrency = 16 }}
 REPLAY = '[[turn]]\n[[turn.call]]\ntool = "static_check"\nkernel_code = "x = 1"\n'
 
 
-class Watching(Progress):
+class Watching(SweepProgress):
     threads = files = 0
 
     def show(self, count: object) -> None:

@@ -7,56 +7,25 @@ from contextlib import closing
 import pytest
 
 from kettle.agent.providers.choice import ModelOptions, open_provider
-from kettle.agent.retries import Patience
+from kettle.agent.retries import RetryPolicy
 from kettle.record.events import Ending, FaultKind, Handling, Stop, Tokens
 from kettle.record.folder import RunFolder
 from kettle.record.log import read_episode
-from kettle.report.pages import write_report
+from tests.agent.served import (
+    CHECK,
+    CLAUDE,
+    ENVIRONMENT,
+    KEY,
+    PROTOCOLS,
+    SUBMIT,
+    conversation,
+    only,
+    stored_text,
+)
 from tests.support import wire
-from tests.support.episodes import WordBench, play, results, resume
-from tests.support.server import Drop, FailInside, Hang, ScriptedServer, Send, error
+from tests.support.episodes import WordBench, results, resume
+from tests.support.server import Drop, FailInside, Hang, Send, error
 from tests.support.wire import Say, call
-
-KEY = "sk-test-0123456789abcdefghij"
-ENVIRONMENT = {"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}
-CHECK = Say("Checking.", [call("run_correctness", "correct")], reasoning="First thoughts.")
-SUBMIT = Say(calls=[call("submit_kernel", "correct 2")])
-
-
-@pytest.fixture(params=["openai", "anthropic", "chat"])
-def prefix(request):
-    return request.param
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with ScriptedServer() as running:
-        yield running
-
-
-@pytest.fixture
-def run(tmp_path, server, prefix):
-    def run(*script, name="unlisted", environment=ENVIRONMENT, options=(), **settings):
-        server.script = list(script)
-        chosen = ModelOptions(model=f"{prefix}/{name}", **{"base_url": server.url, **dict(options)})
-        with closing(open_provider(chosen, environment)) as provider:
-            return play(tmp_path, provider, **settings)
-
-    return run
-
-
-def only(*prefixes):
-    return pytest.mark.parametrize("prefix", prefixes)
-
-
-def conversation(request):
-    return request.body.get("messages") or request.body["input"]
-
-
-def stored_text(root):
-    write_report(RunFolder(root))
-    return "".join(path.read_text() for path in root.rglob("*") if path.is_file())
 
 
 def test_an_episode_completes(run, server):
@@ -122,25 +91,13 @@ def test_the_cache_mark_moves_with_the_conversation(run, server):
     assert episode.tokens.cache_write == 600
 
 
-@pytest.mark.parametrize(
-    ("prefix", "name", "cost_usd"),
-    [
-        ("openai", "gpt-5", (700 * 1.25 + 300 * 0.125 + 100 * 10) / 1e6),
-        ("anthropic", "claude-sonnet-4-5", (600 * 3 + 100 * 3.75 + 300 * 0.3 + 100 * 15) / 1e6),
-    ],
-)
-def test_a_listed_model_has_a_cost(run, name, cost_usd):
-    assert run(SUBMIT, name=name).cost_usd == pytest.approx(cost_usd)
-
-
 def test_an_unknown_cost_is_absent(run, tmp_path):
     assert run(SUBMIT).cost_usd is None
     assert "cost_usd" not in RunFolder(tmp_path).logs()[0].read_text()
 
 
-@only("chat")
-def test_a_local_server_is_not_billed_at_a_vendors_prices(run):
-    assert run(SUBMIT, name="gpt-5").cost_usd is None
+def test_a_local_server_is_not_billed_at_a_vendors_prices(run, prefix):
+    assert run(SUBMIT, name=CLAUDE if prefix == "anthropic" else "gpt-5").cost_usd is None
 
 
 def test_a_local_server_needs_no_key(run):
@@ -249,9 +206,8 @@ def test_a_passing_fault_is_retried_and_costs_no_turn(run, server, fault, kinds)
     assert server.requests[0].body == server.requests[2].body
 
 
-@only("anthropic")
-def test_a_stream_that_ends_cleanly_but_early_is_not_a_reply(run):
-    episode = run(Send(200, wire.Messages().reply(CHECK, 1)[:-2]), SUBMIT)
+def test_a_stream_that_ends_cleanly_but_early_is_not_a_reply(run, prefix):
+    episode = run(Send(200, PROTOCOLS[prefix].stream(CHECK, 1)[:3]), SUBMIT)
     assert [each.kind for each in episode.turns[0].faults] == [FaultKind.CONNECTION]
     assert len(episode.turns) == 1
 
@@ -279,7 +235,7 @@ def test_a_model_call_is_cut_at_the_time_limit(run):
 
 
 def test_a_silent_server_is_a_fault_where_time_is_left(run):
-    episode = run(Hang(), patience=Patience(retries=0, call_timeout_s=0.2))
+    episode = run(Hang(), retry_policy=RetryPolicy(retries=0), options={"request_timeout_s": 0.2})
     assert episode.end.ending is Ending.PROVIDER_FAULT
 
 

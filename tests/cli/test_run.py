@@ -135,3 +135,43 @@ def test_wrong_usage_exits_with_2_and_records_nothing(kettle, tmp_path, options,
     done = kettle("run", "ramp.py", *options)
     assert (done.returncode, said in done.stderr) == (2, True), done.stderr
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_model_with_no_tools_and_a_prompt_and_sampling_of_the_users(kettle, tmp_path):
+    (tmp_path / "task.j2").write_text("{{ examples[0].answer }}Now:\n{{ source }}")
+    (tmp_path / "answer.py").write_text("# An answer.\n")
+    options = ["--tools", "text", "--max-turns", "2", "--temperature", "0.7", "--top-p", "0.9"]
+    options += [
+        "--system-prompt",
+        "",
+        "--task-template",
+        "@task.j2",
+        "--example",
+        "ramp.py,answer.py",
+    ]
+    options += ["--extra-body", '{"seed": 3}', "--header", "X-Token: header-secret-1", "--json"]
+    replies = Say(f"```python\n{example('cpp')}```"), Say("```python\nclass ModelNew(:\n```")
+    with ScriptedServer(*replies) as server:
+        done = kettle(*chat(server), *options)
+    assert done.returncode == 0, done.stderr
+    request = server.requests[1]
+    assert [request.body[key] for key in ("temperature", "top_p", "seed")] == [0.7, 0.9, 3]
+    assert request.body["messages"][0]["content"].startswith("# An answer.\nNow:\n")
+    assert request.headers["x-token"] == "header-secret-1"
+    episode = read_episode(tmp_path / json.loads(done.stdout)["log"])
+    assert [each.verdict.status for each in episode.attempts] == [
+        "correct",
+        "syntax_error",
+        "correct",
+    ]
+    assert episode.header.prompt_name.startswith("custom-")
+
+
+@pytest.mark.parametrize(
+    "option",
+    [("--top-p", "2"), ("--extra-body", "[1]"), ("--header", "hidden"), ("--tools", "compile")],
+)
+def test_a_wrong_option_is_named_and_nothing_is_recorded(kettle, tmp_path, option):
+    done = kettle("run", "ramp.py", "--model", "replay/demo", *option)
+    assert (done.returncode, option[0] in done.stderr, "hidden" in done.stderr) == (2, True, False)
+    assert not (tmp_path / "runs").exists()

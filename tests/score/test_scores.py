@@ -8,7 +8,7 @@ import random
 import pytest
 from typer.testing import CliRunner
 
-from kettle.agent.calls import SUBMIT
+from kettle.agent.tool_sets import SUBMIT
 from kettle.cli.main import app
 from kettle.record import index
 from kettle.record.errors import StatusError

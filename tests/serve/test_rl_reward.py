@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kettle.agent.replies import split_reasoning
 from kettle.judge import statistics
 from kettle.record.verdict import Status, Verdict
 from kettle.rl import Reward
-from kettle.serve.rl.answers import candidate_in, opened_reasoning, split_reasoning
+from kettle.serve.rl.answers import candidate_in, opened_reasoning
 from kettle.serve.rl.reward import verdict_reward
 from tests.support.episodes import timing
 

@@ -268,3 +268,30 @@ def test_grpo_learns_from_the_judge(tmp_path):
     shares = [entry["kettle/correct"] for entry in history if "kettle/correct" in entry]
     assert len(shares) == 4
     assert 0 < shares[0] < 0.6 < shares[-1]
+
+
+def test_an_environment_with_text_a_prompt_and_a_small_context(tmp_path):
+    own = {"system_prompt": "", "task_template": "Go: {{ source }}", "temperature": 0.8}
+    with rl.Environment(
+        tools="text", max_turns=3, keep_turns=1, out=tmp_path, **own, **CHEAP
+    ) as env:
+        step = env.reset(DOUBLE)
+        assert (step.messages, step.tools) == ([{"role": "user", "content": f"Go: {DOUBLE}"}], [])
+        env.step(f"```python\n{RIGHT}```")
+        step = env.step("No code.")
+        assert [each["content"][:8] for each in step.messages[1:]] == ["No code.", "Your rep"]
+        step = env.step(f"```python\n{BROKEN}```")
+    assert (step.ending, step.verdict.status, step.reward >= 0.5) == ("submitted", "correct", True)
+    header = read_episode(RunFolder(tmp_path).logs()[0]).header
+    assert (header.agent.temperature, header.agent.keep_turns) == (0.8, 1)
+
+
+def test_rows_take_a_prompt_and_can_leave_tools_unnamed(tmp_path):
+    (problem := tmp_path / "double.py").write_text(DOUBLE)
+    (row,) = rl.dataset_rows(problem, tools="text", task_template="Go: {{ source }}", **CHEAP)
+    system, user = (message["content"] for message in row["prompt"])
+    assert ("submit_kernel" in system, "one reply" in system, user) == (
+        False,
+        True,
+        f"Go: {DOUBLE}",
+    )

@@ -5,7 +5,7 @@ import json
 from kettle.agent.loop import Loop
 from kettle.agent.prompts import build_prompt
 from kettle.agent.providers.base import Halt
-from kettle.agent.retries import Patience
+from kettle.agent.retries import RetryPolicy
 from kettle.agent.secrets import Secrets
 from kettle.record.bench import Task, ToolResult
 from kettle.record.events import (
@@ -34,7 +34,7 @@ TASK = Task(
     notes=["Both models run in eval mode."],
 )
 TOOLS = ["get_gpu_specs", "compile_kernel", "run_correctness", "profile_kernel", "submit_kernel"]
-NO_WAITS = Patience(retries=2, first_wait_s=0)
+NO_WAITS = RetryPolicy(retries=2, first_wait_s=0)
 
 
 def timing(speedup, median_us=4000):
@@ -82,7 +82,7 @@ class ListProvider:
         self.replies = replies
         self.asked = []
 
-    def reply(self, episode, timeout_s):
+    def reply(self, episode, call):
         if len(episode.turns) >= len(self.replies):
             raise Halt(Ending.STOPPED, "No more replies.")
         self.asked.append(len(episode.turns))
@@ -102,8 +102,8 @@ def turn(*calls, **fields):
     return Reply(calls=made, **fields)
 
 
-def header(agent=ListProvider.agent, tool_set="default", task=TASK, **limits):
-    names = ["submit_kernel"] if tool_set == "single-turn" else TOOLS
+def header(agent=ListProvider.agent, tool_set="default", task=TASK, own=None, **limits):
+    names = {"single-turn": ["submit_kernel"], "text": []}.get(tool_set, TOOLS)
     schema = {"type": "object", "properties": {"kernel_code": {"type": "string"}}}
     tools = [ToolSpec(name=name, description=f"Does {name}.", parameters=schema) for name in names]
     bounds = Limits(**{"turns": 10} | limits)
@@ -115,14 +115,14 @@ def header(agent=ListProvider.agent, tool_set="default", task=TASK, **limits):
         limits=bounds,
         judge={"seed": 1},
         task=task,
-        prompt=build_prompt(task, "cpp", tool_set, tools, bounds),
+        prompt=build_prompt(task, "cpp", tool_set, tools, bounds, own=own),
     )
 
 
-def play(root, provider, bench=None, watch=None, patience=NO_WAITS, **settings):
+def play(root, provider, bench=None, watch=None, retry_policy=NO_WAITS, **settings):
     path = RunFolder(root).claim("ramp", provider.agent.model)
     with EpisodeLog.create(path, header(provider.agent, **settings)) as log:
-        return Loop(log, provider, bench or WordBench(), watch, patience).play()
+        return Loop(log, provider, bench or WordBench(), watch, retry_policy).play()
 
 
 def record(root, model, problem, *candidates, ending="submitted", name=None, us=4000, **facts):
@@ -161,7 +161,7 @@ def planned(episode, label, problem="ramp"):
 
 def resume(path, provider, bench=None):
     with EpisodeLog.reopen(path) as log:
-        return Loop(log, provider, bench or WordBench(), patience=NO_WAITS).resume()
+        return Loop(log, provider, bench or WordBench(), retry_policy=NO_WAITS).resume()
 
 
 def results(episode):

@@ -34,6 +34,13 @@ class Hang:
     """Never answers."""
 
 
+@dataclass
+class Drip:
+    """Never finishes, and is never silent: pings in a stream, or bytes in the headers or a body."""
+
+    where: str = "stream"
+
+
 def error(status, message="failed", headers=None, **fields):
     return Send(status, {"error": {"message": message, **fields}}, headers or {})
 
@@ -43,6 +50,13 @@ class Request:
     path: str
     headers: dict
     body: dict
+
+
+def _event(data):
+    if isinstance(data, str):
+        return f"data: {data}\n\n"
+    name = f"event: {data['type']}\n" if "type" in data else ""
+    return f"{name}data: {json.dumps(data)}\n\n"
 
 
 class _Server(ThreadingHTTPServer):
@@ -58,6 +72,7 @@ class ScriptedServer:
         self.requests = []
         self.asked = threading.Event()
         self.closing = threading.Event()
+        self.hung_up = threading.Event()
         self._http = _Server(("127.0.0.1", 0), _Handler)
         self._http.scripted = self
         self.url = f"http://127.0.0.1:{self._http.server_port}/v1"
@@ -91,25 +106,41 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             step = server.script.pop(0) if server.script else server.rule(request)
         with suppress(ConnectionError):
-            self._play(step, protocol, len(server.requests))
+            self._play(step, protocol, len(server.requests), body.get("stream"))
 
-    def _play(self, step, protocol, number):
+    def _play(self, step, protocol, number, streamed):
         match step:
             case Say():
-                self._send(200, protocol.reply(step, number))
+                write = protocol.stream if streamed else protocol.reply
+                self._send(200, write(step, number))
             case Send():
                 self._send(step.status, step.body, step.headers)
             case FailInside():
                 self._send(200, protocol.failure())
             case Drop(share=share) if share:
-                self._send(200, protocol.reply(Say("cut " * 50), number), share=share)
+                self._send(200, protocol.stream(Say("cut " * 50), number), share=share)
             case Hang():
                 self.server.scripted.closing.wait()
+            case Drip(where=where):
+                self._drip(where, protocol)
+
+    def _drip(self, where, protocol):
+        start, drop = {
+            "stream": (b"content-type: text/event-stream\r\n\r\n", protocol.ping),
+            "body": (b"content-type: application/json\r\n\r\n", b"\n"),
+            "headers": (b"x-wait: ", b"."),
+        }[where]
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n" + start)
+        try:
+            while not self.server.scripted.closing.wait(0.02):
+                self.wfile.write(drop)
+        except ConnectionError:
+            self.server.scripted.hung_up.set()
 
     def _send(self, status, body, headers=(), share=1.0):
         if isinstance(body, list):
             kind = "text/event-stream"
-            text = "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in body)
+            text = "".join(map(_event, body))
         elif isinstance(body, dict):
             kind, text = "application/json", json.dumps(body)
         else:

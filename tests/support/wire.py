@@ -33,7 +33,28 @@ def _unpaired(asked, answered):
     return None if asked == answered else f"calls {asked} have the results {answered}"
 
 
+def _halves(text):
+    return text[: len(text) // 2], text[len(text) // 2 :]
+
+
 class Chat:
+    ping = b"\n: keep-alive\n\n"
+
+    def stream(self, say, number):
+        body = self.reply(say, number)
+        message, finish = body["choices"][0]["message"], body["choices"][0]["finish_reason"]
+        deltas = [{"role": "assistant", "vendor_state": message["vendor_state"]}]
+        for key in ("reasoning_content", "content", "refusal"):
+            deltas += [{key: half} for half in _halves(message.get(key) or "") if half]
+        for index, each in enumerate(message.get("tool_calls", [])):
+            first, second = _halves(each["function"]["arguments"])
+            opening = each | {"function": each["function"] | {"arguments": first}}
+            rest = {"function": {"arguments": second}}
+            deltas += [{"tool_calls": [{"index": index, **part}]} for part in (opening, rest)]
+        choices = [{"delta": delta} for delta in deltas] + [{"delta": {}, "finish_reason": finish}]
+        chunks = [{"model": "served", "choices": [{"index": 0, **each}]} for each in choices]
+        return [*chunks, {"choices": [], "usage": body["usage"]}, "[DONE]"]
+
     def reply(self, say, number):
         message = {"role": "assistant", "content": say.text or None, "vendor_state": f"s{number}"}
         if say.reasoning:
@@ -57,7 +78,8 @@ class Chat:
         }
 
     def failure(self):
-        return {"error": {"message": "the upstream broke", "code": 502}}
+        error = {"error": {"message": "the upstream broke", "code": 502}}
+        return [*self.stream(Say("half a reply"), 0)[:2], error]
 
     def complaint(self, body):
         messages = body["messages"]
@@ -74,6 +96,14 @@ class Chat:
 
 
 class Responses:
+    ping = b'event: keepalive\ndata: {"type": "keepalive"}\n\n'
+
+    def stream(self, say, number):
+        body = self.reply(say, number)
+        deltas = [{"type": "response.output_text.delta", "delta": d} for d in _halves(say.text)]
+        created = {"type": "response.created", "response": {"status": "in_progress", "output": []}}
+        return [created, *deltas, {"type": f"response.{body['status']}", "response": body}]
+
     def reply(self, say, number):
         output = []
         if say.reasoning:
@@ -101,7 +131,8 @@ class Responses:
         }
 
     def failure(self):
-        return {"status": "failed", "output": [], "error": {"code": "server_error", "message": "x"}}
+        body = {"status": "failed", "output": [], "error": {"code": "server_error", "message": "x"}}
+        return [{"type": "response.failed", "response": body}]
 
     def complaint(self, body):
         items = body["input"]
@@ -114,7 +145,9 @@ class Responses:
 
 
 class Messages:
-    def reply(self, say, number):
+    ping = b'event: ping\ndata: {"type": "ping"}\n\n'
+
+    def stream(self, say, number):
         usage = {
             "input_tokens": INPUT - 100,
             "cache_creation_input_tokens": 100,
@@ -138,8 +171,7 @@ class Messages:
 
     def _blocks(self, say, number):
         def halves(kind, key, text):
-            middle = len(text) // 2
-            return [{"type": kind, key: half} for half in (text[:middle], text[middle:])]
+            return [{"type": kind, key: half} for half in _halves(text)]
 
         if say.reasoning:
             signature = {"type": "signature_delta", "signature": f"s{number}"}
@@ -153,7 +185,7 @@ class Messages:
 
     def failure(self):
         overloaded = {"type": "error", "error": {"type": "overloaded_error", "message": "busy"}}
-        return [*self.reply(Say("half a reply"), 0)[:4], overloaded]
+        return [*self.stream(Say("half a reply"), 0)[:4], overloaded]
 
     def complaint(self, body):
         contents = [message["content"] for message in body["messages"]]

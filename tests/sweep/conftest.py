@@ -10,7 +10,7 @@ from kettle.record.folder import RunFolder
 from kettle.record.log import read_episode
 from kettle.sweep import executors
 from kettle.sweep.launch import run_sweep
-from kettle.sweep.progress import Progress
+from kettle.sweep.progress import SweepProgress
 from kettle.tools.requests import CallReply, TaskRequest
 from tests.support.episodes import TASK, WordBench
 from tests.support.server import ScriptedServer
@@ -48,7 +48,7 @@ class Site:
 
     def run(self):
         self.output = io.StringIO()
-        progress = Progress(Console(file=self.output))
+        progress = SweepProgress(Console(file=self.output))
         return run_sweep(self.config, self.folder, progress, lambda *_: WordExecutor(self))
 
     @property

@@ -43,6 +43,13 @@ def grid(read, tmp_path):
     ("right", "wrong", "said"),
     [
         ("samples =", "sampels =", "line 3: unknown key 'sampels'; the nearest is 'samples'"),
+        ("samples = 2", 'tools = ["compile_kernel", "run_correctness"]', "line 3: tools[1]: is a"),
+        ("samples = 2", 'tools = [["compile"]]', "should be one of default, all"),
+        ("samples = 2", 'prompts = [{ name = "a" }]', "any other needs system_prompt"),
+        ("samples = 2", 'prompts = [{ name = "default" }, { name = "default" }]', "two prompts"),
+        ("concurrency = 4", "top_p = 2", "line 10: models[2].top_p: should be less than or"),
+        ("concurrency = 4", "extra_body = { messages = [] }", "kettle sets 'messages' itself"),
+        ("concurrency = 4", "extra_body = { at = 2026-01-01 }", "only what JSON can"),
         ("concurrency", "concurrancy", "line 10: unknown key 'concurrancy'; the nearest is 'conc"),
         ('model = "chat', 'modle = "chat', "line 9: unknown key 'modle'; the nearest is 'model'"),
         ("output =", "outptu =", "line 11: unknown key 'outptu'; the nearest is 'output'"),

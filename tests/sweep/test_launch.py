@@ -2,6 +2,7 @@
 
 import errno
 import io
+import json
 import os
 import shutil
 import threading
@@ -18,13 +19,16 @@ from kettle.record.errors import StatusError
 from kettle.record.folder import RunFolder
 from kettle.record.plan import read_plan
 from kettle.record.verdict import Status
+from kettle.sweep.config import read_config
 from kettle.sweep.launch import preview
-from kettle.sweep.progress import Progress
+from kettle.sweep.progress import SweepProgress
+from kettle.sweep.resume import plan_resume
 from kettle.tools.requests import CallReply
 from tests.support import wire
 from tests.support.episodes import TASK, WordBench
 from tests.support.server import Send, error
 from tests.support.sweeps import wait_for
+from tests.support.wire import Say
 
 FORMAT_1 = Path(__file__).parents[1] / "record" / "format_1"
 # A reply has 1,000 tokens in and 100 out, so it costs a dollar.
@@ -202,6 +206,108 @@ def test_the_cap_counts_earlier_runs_and_spares_free_models(site):
         assert paid == min(cap_usd, 12)
 
 
+def slowly(site):
+    """Calls last long enough to be in flight together."""
+    working = site.server.rule
+    site.server.rule = lambda request: time.sleep(0.15) or working(request)
+
+
+@pytest.mark.parametrize("prices", [DOLLAR, "prices = { input = 1000, output = 0 }"])
+def test_with_64_episodes_in_flight_the_cap_holds_and_again_after_a_resume(site, prices):
+    slowly(site)
+    for cap_usd, paid in ((3, 3), (3, 3), (6.5, 7)):
+        model = f"{prices}\nconcurrency = 64\nmax_output_tokens = 100"
+        site.write(f"samples = 64\nmax_cost_usd = {cap_usd}", m=model)
+        assert site.run().budget.spent_usd == len(site.server.requests) == paid
+
+
+def test_a_cheap_first_call_does_not_let_dear_ones_start_together(site):
+    cheap = wire.Chat().reply(Say("Hm."), 1) | {
+        "usage": {"prompt_tokens": 1, "completion_tokens": 1}
+    }
+    site.server.script = [Send(200, cheap)]
+    slowly(site)
+    model = "prices = { input = 0, output = 10000 }\nconcurrency = 64\nmax_output_tokens = 100"
+    site.write("samples = 64\nmax_cost_usd = 3", m=model)
+    assert site.run().budget.spent_usd == pytest.approx(3.01)
+
+
+def test_a_resume_knows_the_dearest_call_and_the_cost_of_a_damaged_log(site):
+    site.write("max_cost_usd = 9", m=DOLLAR)
+    site.run()
+    (log,) = site.folder.logs()
+    log.write_text(log.read_text().replace('{"type":"result"', "{damaged", 1))
+    budget = plan_resume(read_config(site.config), site.root, site.folder).budget()
+    assert (budget.spent_usd, budget.dearest_usd) == (2, 1)
+
+
+PROMPTS = """prompts = [
+    { name = "default" },
+    { name = "terse", system_prompt = "@terse.txt", task_template = "Go: {{ source }}" },
+]"""
+
+
+def test_prompts_are_an_axis_that_leaves_begun_episodes_their_names(site):
+    site.write()
+    site.run()
+    before = logs(site)
+    (site.root / "terse.txt").write_text("Be terse.")
+    site.write(PROMPTS)
+    assert (site.run().correct, len(site.server.requests)) == (2, 4)
+    assert before.items() < logs(site).items()
+    assert [m["content"] for m in site.server.requests[2].body["messages"]] == [
+        "Be terse.",
+        "Go: # p0.py\n",
+    ]
+    assert {e.header.prompt_name for e in site.episodes()} == {None, "terse"}
+    (site.root / "terse.txt").write_text("Be terser.")
+    with pytest.raises(StatusError, match="text of prompt terse changed"):
+        site.run()
+
+
+def test_text_and_a_choice_of_tools_are_tool_sets_in_format_2(site):
+    working = site.server.rule
+    site.server.rule = lambda r: working(r) if "tools" in r.body else Say("```\ncorrect 4\n```")
+    site.write('tools = ["default", "Text", ["compile_kernel"]]\nlimits.turns = 2')
+    assert site.run().correct == 3
+    assert {(e.header.tool_set, e.header.format, len(e.prompt.tools)) for e in site.episodes()} == {
+        ("default", 1, 5),
+        ("text", 2, 0),
+        ("compile_kernel,submit_kernel", 2, 2),
+    }
+    assert read_plan(site.folder).format == 2
+
+
+def test_sampling_is_sent_as_written_and_no_headers_value_is_stored(site):
+    tuned = (
+        'temperature = 1\nextra_body = { Top-K = 5 }\nheaders = { X-Token = "header-secret-%d" }'
+    )
+    site.write(m=tuned % 1)
+    site.run()
+    request = site.server.requests[0]
+    assert (request.body["temperature"], request.body["Top-K"]) == (1, 5)
+    assert request.headers["x-token"] == "header-secret-1"
+    site.write("samples = 2", m=tuned % 2)
+    assert site.run().correct == 2
+    files = [path for path in site.folder.root.rglob("*") if path.is_file()]
+    assert not any(b"header-secret" in path.read_bytes() for path in files)
+
+
+@pytest.mark.parametrize(
+    "line", ["temperature = 0.5", "extra_body = { top_k = 5 }", "keep_turns = 2"]
+)
+def test_sampling_cannot_be_added_to_a_model_that_has_begun_in_a_stored_sweep(site, line):
+    site.write()
+    site.run()
+    plan = json.loads(site.folder.plan.read_text())
+    for key in ("temperature", "top_p", "extra_body#", "keep_turns"):
+        del plan["settings"]["model chat/m"][key]
+    site.folder.plan.write_text(json.dumps(plan))
+    site.write(m=line)
+    with pytest.raises(StatusError, match=f"{line.split()[0]} of model chat/m"):
+        site.run()
+
+
 def test_prices_given_later_count_the_earlier_replies(site):
     site.write()
     site.run()
@@ -349,7 +455,7 @@ def test_a_terminal_gets_counts_cost_and_time_left(site, monkeypatch):
     monkeypatch.setattr("kettle.sweep.progress._LIVE_EVERY_S", 0)
     site.write("max_cost_usd = 50", m=DOLLAR)
     tally, screen = replace(site.run(), running=3, left_s=3725), io.StringIO()
-    with Progress(Console(file=screen, force_terminal=True, width=120)) as progress:
+    with SweepProgress(Console(file=screen, force_terminal=True, width=120)) as progress:
         progress.show(lambda: tally)
     line = "1 of 1 scored, 1 correct, 3 running, $2.00 of $50 spent, 1:02:05 left"
     assert line in screen.getvalue()

@@ -30,12 +30,35 @@ def test_a_replys_true_count_replaces_the_estimate():
     assert limiter.wait_s(10, 500) == 50
 
 
-def test_calls_in_flight_pass_the_cap_by_less_than_one_call():
-    budget = Budget(cap_usd=10)
-    budget.start()
-    budget.finish(3)
-    calls = 0
+@given(
+    st.lists(st.tuples(st.floats(0.001, 5), st.floats(0, 1)), min_size=1, max_size=80),
+    st.floats(0.5, 20),
+    st.randoms(),
+)
+def test_the_cap_is_passed_by_one_call_at_most_whatever_calls_cost(calls, cap_usd, random):
+    budget, flying = Budget(cap_usd), []
+
+    def land():
+        ceiling_usd, cost_usd = flying.pop(random.randrange(len(flying)))
+        budget.release(ceiling_usd)
+        budget.book(cost_usd)
+
+    for ceiling_usd, share in calls:
+        while flying and not budget.has_room:
+            land()
+        assert budget.has_room != budget.is_spent
+        if budget.has_room:
+            budget.reserve(ceiling_usd)
+            flying.append((ceiling_usd, ceiling_usd * share))
+    while flying:
+        land()
+    assert budget.spent_usd <= cap_usd + budget.dearest_usd
+
+
+def test_a_call_is_reserved_at_the_dearest_known_cost_where_its_ceiling_is_lower():
+    budget, calls = Budget(cap_usd=10), 0
+    budget.book(3)
     while budget.has_room:
-        budget.start()
+        budget.reserve(0.01)
         calls += 1
     assert (calls, budget.is_spent) == (3, False)

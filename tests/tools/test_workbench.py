@@ -2,10 +2,11 @@
 
 import pytest
 
+from kettle.agent.tool_sets import tool_specs
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import find_problem
 from kettle.report.profile_table import render_profile
-from kettle.tools.registry import TOOLS, tool_set
+from kettle.tools.registry import TOOLS
 from kettle.tools.workbench import Workbench
 
 PROBLEM = find_problem("rmsnorm_residual_gate")
@@ -19,7 +20,7 @@ def bench():
 
 
 def test_the_tool_sets():
-    assert [len(tool_set(name)) for name in ("single-turn", "default", "all")] == [1, 5, 9]
+    assert [len(tool_specs(name)) for name in ("single-turn", "default", "all")] == [1, 5, 9]
     for tool in TOOLS.values():
         assert tool.parameters["required"] == ["kernel_code"] * tool.takes_code
     assert TOOLS["profile_kernel"].parameters["properties"]["energy"]["type"] == "boolean"

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from kettle.agent.calls import SUBMIT
+from kettle.agent.tool_sets import SUBMIT
 from kettle.judge.bundle import read_bundled
 from kettle.record.events import Reply, ToolCall
 

@@ -1,20 +1,15 @@
 """Decides what becomes of each tool call, and runs those that may run."""
 
-import json
-import re
 import time
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from kettle.agent.json_values import parse_object
 from kettle.agent.limits import left_in
+from kettle.agent.tool_sets import SUBMIT
 from kettle.record.bench import ToolResult
 from kettle.record.episode import Episode
-from kettle.record.events import Handling, Result, Stop, ToolCall
-
-SUBMIT = "submit_kernel"
-
-_FENCED = re.compile(r"^ {0,3}(`{3,})[^`\n]*\n(.*?)^ {0,3}\1`*[ \t\r]*$", re.MULTILINE | re.DOTALL)
+from kettle.record.events import TEXT, Handling, Result, Stop, ToolCall
 
 
 class Bench(Protocol):
@@ -27,8 +22,9 @@ def answer(
     if reason := _reason_to_skip(call, episode):
         return _not_run(call, Handling.SKIPPED, f"It was not run: {reason}.")
     names = [tool.name for tool in episode.prompt.tools]
-    if call.name not in names:
-        advice = f"There is no such tool. The tools are {', '.join(names)}."
+    if call.name not in names and not call.implied:
+        instead = f"The tools are {', '.join(names)}." if names else "Reply with code alone."
+        advice = f"There is no such tool. {instead}"
         return _not_run(call, Handling.REJECTED, advice)
     cut_off = episode.turns[-1].reply.stop is Stop.CUT_OFF
     try:
@@ -43,20 +39,11 @@ def answer(
     return Result(result=result, seconds=max(0.0, clock() - start))
 
 
-def implied_submission(text: str) -> list[ToolCall]:
-    """The call that a plain reply stands for. Drafts come first and usage examples last."""
-    blocks = [match[2] for match in _FENCED.finditer(text)]
-    if not blocks:
-        return []
-    models = [block for block in blocks if re.search(r"\bclass\s+ModelNew\b", block)]
-    code = models[-1] if models else max(blocks, key=len)
-    arguments = json.dumps({"kernel_code": code})
-    return [ToolCall(id="implied", name=SUBMIT, arguments=arguments, implied=True)]
-
-
 def _reason_to_skip(call: ToolCall, episode: Episode) -> str | None:
     if episode.submission:
         return "a kernel has been submitted"
+    if call.implied and call.name == SUBMIT and episode.header.tool_set == TEXT:
+        return None
     if episode.turns[-1].reply.stop is Stop.REFUSED:
         return "the reply was a refusal"
     if call.name == SUBMIT:

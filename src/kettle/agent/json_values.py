@@ -38,6 +38,14 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     return value
 
 
+def merged(base: dict[str, Any], extra: dict[str, Any]) -> dict[str, Any]:
+    """`extra` wins, and objects that both have are merged in turn."""
+    both = [
+        key for key in extra if isinstance(extra[key], dict) and isinstance(base.get(key), dict)
+    ]
+    return base | extra | {key: merged(base[key], extra[key]) for key in both}
+
+
 def sendable(value: Any) -> Any:
     """Replaces lone surrogates, which UTF-8 cannot carry."""
     return map_strings(value, whole_characters)

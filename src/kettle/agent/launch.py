@@ -6,10 +6,12 @@ from pathlib import Path
 
 from kettle import __version__
 from kettle.agent.loop import Loop, Watcher
+from kettle.agent.prompt_options import PromptOptions
 from kettle.agent.prompts import build_prompt
 from kettle.agent.providers.base import Provider
 from kettle.agent.providers.choice import ModelOptions, open_provider
 from kettle.agent.providers.replay import ReplayProvider
+from kettle.agent.tool_sets import SINGLE_TURN, ToolChoice, tool_specs
 from kettle.executor.base import Executor
 from kettle.judge.languages import LANGUAGES, require
 from kettle.judge.options import JudgeOptions
@@ -18,11 +20,10 @@ from kettle.record.base import Record
 from kettle.record.bench import Backend, Task
 from kettle.record.episode import Episode
 from kettle.record.errors import StatusError
-from kettle.record.events import Header, Limits, ToolSetName, ToolSpec
+from kettle.record.events import Header, Limits, format_for
 from kettle.record.folder import RunFolder
 from kettle.record.log import EpisodeLog
 from kettle.record.verdict import Status, TargetName
-from kettle.tools.registry import tool_set
 from kettle.tools.workbench import Workbench
 
 _DEFAULT_TURNS = 10
@@ -34,7 +35,8 @@ class Plan(Record):
     model: ModelOptions
     judge: JudgeOptions = JudgeOptions()
     backend: Backend | None = None
-    tool_set: ToolSetName = "default"
+    tool_set: ToolChoice = "default"
+    prompt: PromptOptions = PromptOptions()
     limits: Limits = Limits()
     """With no turn limit here, the episode gets the default one."""
 
@@ -43,7 +45,7 @@ def run_episode(
     plan: Plan, folder: RunFolder, watch: Watcher | None = None, executor: Executor | None = None
 ) -> Episode:
     """Raises StatusError, before any model call, for wrong usage, a bad problem or no device."""
-    if plan.tool_set == "single-turn" and plan.limits.turns not in (None, 1):
+    if plan.tool_set == SINGLE_TURN and plan.limits.turns not in (None, 1):
         raise StatusError(Status.BAD_PROBLEM, "single-turn has one turn; leave out --max-turns.")
     problem, judge = find_problem(plan.problem), judge_options(plan)
     with (
@@ -69,28 +71,23 @@ def build_header(plan: Plan, task: Task, provider: Provider) -> Header:
     if task.backends is not None:
         require(backend, task.backends)
     limits = plan.limits.model_copy(update={"turns": _turn_limit(plan, task, provider)})
+    judge = judge_options(plan).model_dump(mode="json", exclude={"language"})
     tools = tool_specs(plan.tool_set)
-    allow_pytorch = plan.judge.allow_pytorch
     header = Header(
+        format=format_for(plan.tool_set),
         kettle=__version__,
         agent=provider.agent,
         backend=backend,
         tool_set=plan.tool_set,
         limits=limits,
-        judge=judge_options(plan).model_dump(mode="json", exclude={"language"}),
+        judge=judge,
         task=task,
         prompt=build_prompt(
-            task, backend, plan.tool_set, tools, limits, allow_pytorch=allow_pytorch
+            task, backend, plan.tool_set, tools, limits, judge=judge, own=plan.prompt
         ),
+        prompt_name=plan.prompt.name,
     )
     return provider.secrets.hide_in_record(header)
-
-
-def tool_specs(name: ToolSetName) -> list[ToolSpec]:
-    return [
-        ToolSpec(name=tool.name, description=tool.description, parameters=tool.parameters)
-        for tool in tool_set(name)
-    ]
 
 
 def judge_options(plan: Plan) -> JudgeOptions:
@@ -107,7 +104,7 @@ def _turn_limit(plan: Plan, task: Task, provider: Provider) -> int:
     replayed = 0
     if isinstance(provider, ReplayProvider):
         replayed = len(provider.turns(task.target, task.problem))
-    if plan.tool_set == "single-turn":
+    if plan.tool_set == SINGLE_TURN:
         return 1
     return plan.limits.turns or max(_DEFAULT_TURNS, replayed)
 

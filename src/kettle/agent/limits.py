@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from kettle.record.episode import Episode
-from kettle.record.events import End, Ending, Handling, Stop
+from kettle.record.events import TEXT, End, Ending, Handling, Stop
 from kettle.record.verdict import Status
 
 _MAX_IDLE_TURNS = 3
@@ -70,6 +70,6 @@ def _reason_to_stop(episode: Episode) -> tuple[Ending, str] | None:
 
 
 def _calls_before_last_turn(episode: Episode) -> int:
-    """The model gets one turn to submit in after its tool calls are used up."""
-    last_turn = episode.turns[-1].results
+    """A model that has tools gets one turn to submit in after its calls are used up."""
+    last_turn = [] if episode.header.tool_set == TEXT else episode.turns[-1].results
     return episode.tool_calls - sum(event.handling is not Handling.SKIPPED for event in last_turn)

@@ -2,12 +2,17 @@
 
 import math
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from kettle.agent.limits import Left, left_in
+from kettle.agent.prompt_options import Example, PromptOptions, TemplateVariables
+from kettle.agent.replies import MAX_CALLS, MAX_REPLY_BYTES
+from kettle.agent.tool_sets import SINGLE_TURN
 from kettle.record.bench import Backend, Task
 from kettle.record.episode import Episode
-from kettle.record.events import Limits, Prompt, Stop, ToolSetName, ToolSpec
+from kettle.record.events import TEXT, Limits, Prompt, Stop, ToolSpec
+from kettle.record.units import format_bytes
 
 EXAMPLES = Path(__file__).parent / "examples"
 
@@ -60,19 +65,19 @@ values.
 sizes may too, so read sizes from the tensors.
 - Leave the inputs unchanged, unless the reference changes them.
 - Compute the result in every call. Keeping results between calls, or tampering with the checks or \
-the timers, makes a kernel invalid.
+the timers, makes a kernel invalid.{more_rules}
 
 A correct kernel is scored by its speedup over the reference. A wrong one scores nothing.
 
 {procedure}
 
-An example. For this reference:
-
-{reference}
-
-this is a valid answer:
-
-{example}"""
+{examples}"""
+_EXAMPLE = "An example. For this reference:\n\n{problem}\n\nthis is a valid answer:\n\n{answer}"
+_OPTIONAL_RULES = {
+    "allow_output_reuse": "You may return the same output buffer from each call.",
+    "allow_model_class": "You may name your class `Model` in place of `ModelNew`.",
+    "sanitize": "The submission must also pass compute-sanitizer's memcheck and racecheck.",
+}
 
 _OWN_WORK = "Your own kernels must do real work. You may leave other operators to PyTorch."
 _ANY_WORK = "You may use your own kernels, PyTorch's operators, or both."
@@ -80,28 +85,43 @@ _WITH_TOOLS = (
     "Try your kernel with the tools, passing the whole file as `kernel_code` each time. Finish by "
     "calling `submit_kernel`: its verdict is final, and without it nothing is scored."
 )
+_ONE_REPLY = "You have one reply, and cannot test. "
 _SINGLE_TURN = (
-    "You have one reply, and cannot test. Call `submit_kernel` with the whole file as "
-    "`kernel_code`, or give the whole file in one fenced code block."
+    "Call `submit_kernel` with the whole file as `kernel_code`, or give the whole file in one "
+    "fenced code block."
+)
+_AS_TEXT = "Give the whole file in one fenced code block."
+_TEXT_TURNS = (
+    " After each reply it is checked and timed, and you are told the result. Answer with a mended "
+    "or faster file. At the end, your fastest correct file is scored."
 )
 
 
 def build_prompt(
     task: Task,
     backend: Backend,
-    tool_set: ToolSetName,
+    tool_set: str,
     tools: list[ToolSpec],
     limits: Limits,
     *,
-    allow_pytorch: bool = False,
+    judge: Mapping[str, object] | None = None,
+    own: PromptOptions | None = None,
 ) -> Prompt:
+    """`judge` has the judge's options by name, and `own` what a user changes."""
+    judge, own = judge or {}, own or PromptOptions()
+    examples = own.examples or (_example(backend),)
     # Nothing of the task is in the system text, so providers can cache it across problems.
     system = _SYSTEM.format(
         language=_LANGUAGES[backend],
-        own_work=_ANY_WORK if allow_pytorch else _OWN_WORK,
-        procedure=_SINGLE_TURN if tool_set == "single-turn" else _WITH_TOOLS,
-        reference=_fenced((EXAMPLES / "problem.py.txt").read_text("utf-8")),
-        example=_fenced((EXAMPLES / f"{backend}.py.txt").read_text("utf-8")),
+        own_work=_ANY_WORK if judge.get("allow_pytorch") else _OWN_WORK,
+        more_rules="".join(
+            f"\n- {rule}" for key, rule in _OPTIONAL_RULES.items() if judge.get(key)
+        ),
+        procedure=_procedure(tool_set, limits),
+        examples="\n\n".join(
+            _EXAMPLE.format(problem=_fenced(each.problem), answer=_fenced(each.answer))
+            for each in examples
+        ),
     )
     facts = [
         f"Device: {task.device}",
@@ -113,22 +133,42 @@ def build_prompt(
         facts.append(f"You have {amounts}. A turn is one reply of yours.")
     listed = "\n".join(f"- {fact}" for fact in facts)
     user = f"Write `ModelNew` for this problem.\n\n{_fenced(task.source)}\n\n{listed}"
-    return Prompt(system=system, user=user, tools=tools)
+    known = task.model_dump(include=set(TemplateVariables.model_fields))
+    variables = TemplateVariables(**known, backend=backend, limits=amounts, examples=list(examples))
+    return Prompt(system=own.system(system, variables), user=own.task(user, variables), tools=tools)
 
 
 def notice_for(episode: Episode) -> str:
     """What follows a turn's results."""
     reply, left = episode.turns[-1].reply, left_in(episode)
-    sentences = []
-    if reply.stop is Stop.CUT_OFF:
+    as_text, sentences = episode.header.tool_set == TEXT, []
+    if reply.oversize:
+        limits = f"{format_bytes(MAX_REPLY_BYTES)} or {MAX_CALLS} tool calls"
+        sentences.append(f"Your reply was over the limit of {limits}, so none of it was run.")
+    elif reply.stop is Stop.CUT_OFF:
         sentences.append("Your reply was cut off at its token limit. Keep the next one shorter.")
+    elif not reply.calls and as_text:
+        sentences.append("Your reply had no code.")
     elif not reply.calls:
         sentences.append("You called no tool. A kernel counts only when passed to submit_kernel.")
     if amounts := _amounts(left):
         sentences.append(f"Left: {amounts}.")
-    if left.turns == 1 or left.tool_calls == 0:
+    if as_text:
+        sentences.append(_AS_TEXT)
+    elif left.turns == 1 or left.tool_calls == 0:
         sentences.append("This is your last turn: call submit_kernel now.")
     return " ".join(sentences)
+
+
+def _example(backend: Backend) -> Example:
+    problem, answer = (EXAMPLES / f"{name}.py.txt" for name in ("problem", backend))
+    return Example(problem=problem.read_text("utf-8"), answer=answer.read_text("utf-8"))
+
+
+def _procedure(tool_set: str, limits: Limits) -> str:
+    if tool_set == TEXT:
+        return _ONE_REPLY + _AS_TEXT if limits.turns == 1 else _AS_TEXT + _TEXT_TURNS
+    return _ONE_REPLY + _SINGLE_TURN if tool_set == SINGLE_TURN else _WITH_TOOLS
 
 
 def _amounts(left: Left) -> str:

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from kettle.agent.context import first_call, smaller_call
 from kettle.agent.limits import left_in
-from kettle.agent.providers.base import Halt, Provider, ProviderFault
+from kettle.agent.providers.base import Halt, Provider, ProviderFault, output_limit
 from kettle.record.episode import Episode
 from kettle.record.events import Ending, Fault, FaultKind, Reply
 from kettle.sandbox.stopping import check_for_stop
 
+REQUEST_TIMEOUT_S = 3600.0
 _MAX_MESSAGE_CHARS = 500
 _WATCH_S = 0.1
 _ADVICE = {
@@ -24,11 +26,10 @@ _ADVICE = {
 
 
 @dataclass(frozen=True)
-class Patience:
+class RetryPolicy:
     retries: int = 5
     first_wait_s: float = 1.0
     longest_wait_s: float = 120.0
-    call_timeout_s: float = 3600.0
 
     def wait_s(self, fault: ProviderFault, retries_made: int) -> float | None:
         """None means giving up."""
@@ -43,32 +44,44 @@ class Patience:
 def ask(
     provider: Provider,
     episode: Episode,
-    patience: Patience,
+    retry_policy: RetryPolicy,
     record: Callable[[Fault], None],
     clock: Callable[[], float] = time.monotonic,
 ) -> Reply:
     """The next reply, with its time. Raises Halt when there will be none."""
-    left_s = left_in(episode).seconds
-    timeout_s = min(left_s or patience.call_timeout_s, patience.call_timeout_s)
+    agent, left_s = provider.agent, left_in(episode).seconds
+    timeout_s = agent.request_timeout_s or REQUEST_TIMEOUT_S
+    call = first_call(agent, episode, min(left_s or timeout_s, timeout_s))
     retries_made = 0
     while True:
         start = clock()
         try:
-            reply = provider.reply(episode, timeout_s)
+            reply = provider.reply(episode, call)
         except ProviderFault as fault:
             if fault.kind is FaultKind.CONNECTION and left_s and clock() - start >= left_s:
                 message = "The time ran out during a model call, with no submission."
                 raise Halt(Ending.TIME_LIMIT, message) from None
-            wait_s = patience.wait_s(fault, retries_made)
             message = _one_line(provider.secrets.hide_in_error(str(fault)))
+            is_full = fault.kind is FaultKind.CONTEXT_FULL
+            if is_full and (smaller := smaller_call(call, agent, episode, str(fault))):
+                record(Fault(kind=fault.kind, message=message, retry_in_s=0))
+                call = smaller
+                continue
+            wait_s = retry_policy.wait_s(fault, retries_made)
             record(Fault(kind=fault.kind, message=message, retry_in_s=wait_s))
             if wait_s is None:
                 raise _halt(fault.kind, message, episode) from None
             pause(wait_s)
             retries_made += 1
         else:
-            timed = {"seconds": max(0.0, clock() - start), "at": datetime.now(UTC)}
-            return reply.model_copy(update=timed)
+            facts: dict[str, object] = {
+                "seconds": max(0.0, clock() - start),
+                "at": datetime.now(UTC),
+            }
+            facts["dropped_turns"] = call.dropped_turns or None
+            if call.max_output_tokens != output_limit(agent):
+                facts["max_output_tokens"] = call.max_output_tokens
+            return reply.model_copy(update=facts)
 
 
 def pause(time_s: float) -> None:

@@ -27,7 +27,7 @@ def sweep(
     from kettle.record.folder import RunFolder
     from kettle.report.pages import write_report
     from kettle.sweep.launch import preview, run_sweep
-    from kettle.sweep.progress import Progress
+    from kettle.sweep.progress import SweepProgress
 
     folder = RunFolder(out or Path("runs", config.stem))
     if dry_run:
@@ -36,7 +36,7 @@ def sweep(
     # A batch system ends a job with SIGTERM.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with Progress(Console(stderr=True)) as progress:
+        with SweepProgress(Console(stderr=True)) as progress:
             tally = run_sweep(config, folder, progress)
     except KeyboardInterrupt:
         show(f"Stopped. {_GO_ON}", err=True)

@@ -25,7 +25,6 @@ FORMAT: Final = 2
 BEST_KNOWN: Final = "replay/best-known"
 """The model whose episodes are the bar for the others."""
 
-ToolSetName = Literal["default", "all", "single-turn"]
 TEXT: Final = "text"
 """The tool set of a model that calls no tools: the code in each of its replies is judged."""
 
@@ -241,6 +240,8 @@ class AutoSubmit(Stamped):
 
     type: Literal["auto_submit"] = "auto_submit"
     call: ToolCall
+    cause: Ending
+    """How the episode would have ended without it."""
 
 
 class Notice(Stamped):

@@ -120,6 +120,10 @@ class EpisodeLog:
             raise
         return cls(path, file, episode)
 
+    @property
+    def size_bytes(self) -> int:
+        return os.fstat(self._file.fileno()).st_size
+
     def append(self, event: Step) -> None:
         """The event is on the disk when this returns."""
         _write(self._file, _encode(event))

@@ -81,6 +81,8 @@ class EpisodeRow:
     """A tool call waits, which costs nothing to finish."""
     priced_usd: float = 0.0
     """The cost of the replies that have a price, even where others have none."""
+    dearest_usd: float = 0.0
+    """The cost of the dearest reply."""
     unpriced: list[list[int] | None] = field(default_factory=list)
     """The token counts of each reply that has no price."""
     damaged: bool = False
@@ -167,6 +169,7 @@ def row_of(episode: Episode) -> EpisodeRow:
         message=episode.end.message[:_MAX_TEXT_CHARS] if episode.end and not episode.scored else "",
         pending=episode.pending is not None,
         priced_usd=sum(reply.cost_usd or 0.0 for reply in replies),
+        dearest_usd=max((reply.cost_usd or 0.0 for reply in replies), default=0.0),
         unpriced=[[count for _, count in each] if each else None for each in unpriced],
     )
     if verdict and verdict.status is Status.CORRECT:
@@ -209,7 +212,8 @@ def planned_row(planned: Planned) -> EpisodeRow:
 def damaged_row(planned: Planned, error: LogError) -> EpisodeRow:
     message = f"{error} Mend the log, or delete it to start the episode again."
     row = replace(planned_row(planned), ending=Ending.NOT_JUDGED, message=message, damaged=True)
-    row.priced_usd = sum(logged_costs(error.path))
+    costs = logged_costs(error.path)
+    row.priced_usd, row.dearest_usd = sum(costs), max(costs, default=0.0)
     return row
 
 

@@ -6,6 +6,8 @@ import unicodedata
 from typing import Any
 
 _PLACE = re.compile(r"at line (\d+), column (\d+)")
+# The keys in these tables go to a server, which has its own spelling.
+_AS_WRITTEN = ("extra_body", "headers")
 
 
 class Mistakes(Exception):
@@ -50,5 +52,5 @@ def _folded(value: Any) -> Any:
     for key, each in value.items():
         if _fold(key) in table:
             raise Mistakes(f"the key {key!r} is given twice, in two spellings")
-        table[_fold(key)] = _folded(each)
+        table[_fold(key)] = each if _fold(key) in _AS_WRITTEN else _folded(each)
     return table

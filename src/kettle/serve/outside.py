@@ -1,15 +1,17 @@
 """Episodes whose replies come from outside kettle: from a trainer, or from a coding agent."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NoReturn
 
 from pydantic import ValidationError
 
-from kettle.agent.launch import Plan, build_header, judge_options, tool_specs
+from kettle.agent.launch import Plan, build_header, judge_options
 from kettle.agent.prompts import build_prompt
-from kettle.agent.providers.choice import ModelOptions
+from kettle.agent.providers.base import ModelCall
 from kettle.agent.secrets import Secrets
+from kettle.agent.tool_sets import tool_specs
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource
 from kettle.record.bench import Task
@@ -27,16 +29,23 @@ class OutsideProvider:
     agent: Agent
     secrets: Secrets = field(default_factory=Secrets)
 
-    def reply(self, episode: Episode, timeout_s: float) -> NoReturn:
+    def reply(self, episode: Episode, call: ModelCall) -> NoReturn:
         raise AwaitingReply
 
     def close(self) -> None:
         pass
 
 
-def outside_plan(model: str, judge: JudgeOptions, **choices: object) -> Plan:
+def outside_plan(
+    model: str, judge: JudgeOptions, sampling: Mapping[str, object] | None = None, **choices: object
+) -> Plan:
     """A plan for any problem, on its back end's target. Raises ValueError for a wrong choice."""
-    fields = {"problem": "", "model": ModelOptions(model=model), "judge": judge, **choices}
+    fields = {
+        "problem": "",
+        "model": {"model": model, **(sampling or {})},
+        "judge": judge,
+        **choices,
+    }
     try:
         plan = Plan.model_validate(fields)
         return plan.model_copy(update={"judge": judge_options(plan)})
@@ -52,7 +61,7 @@ def outside_name(source: ProblemSource) -> str:
 
 
 def outside_header(plan: Plan, task: Task) -> Header:
-    return build_header(plan, task, OutsideProvider(Agent(model=plan.model.model)))
+    return build_header(plan, task, OutsideProvider(plan.model.agent()))
 
 
 def prompt_of(header: Header) -> Prompt:
@@ -60,7 +69,6 @@ def prompt_of(header: Header) -> Prompt:
     if header.prompt:
         return header.prompt
     tools = tool_specs(header.tool_set)
-    any_work = bool(header.judge.get("allow_pytorch"))
     return build_prompt(
-        header.task, header.backend, header.tool_set, tools, header.limits, allow_pytorch=any_work
+        header.task, header.backend, header.tool_set, tools, header.limits, judge=header.judge
     )

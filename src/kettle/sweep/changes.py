@@ -7,13 +7,14 @@ from typing import Any
 
 from kettle.sweep.grid import SWEEP
 
+_SAMPLING = ("temperature", "top_p", "extra_body#", "keep_turns")
 _SHAPING = (
     *("limits.", "judge.", "seed#"),
-    *("model", "reasoning_effort", "max_output_tokens", "replay#", "text#"),
+    *("model", "reasoning_effort", "max_output_tokens", *_SAMPLING, "replay#", "text#"),
 )
 _MAX_NAMED = 5
 # A sweep that was stored without these ran without them.
-_LATER_OPTIONS = dict.fromkeys(
+_LATER_OPTIONS = dict.fromkeys(_SAMPLING) | dict.fromkeys(
     ("judge.allow_output_reuse", "judge.allow_model_class", "judge.sanitize"), False
 )
 
@@ -21,27 +22,27 @@ Settings = Mapping[str, Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
-class Change:
+class ConfigChange:
     section: str
     text: str
     shaping: bool
     """Whether an episode would have gone otherwise. The rest is the sweep's size and rate."""
 
 
-def changes(old: Settings, new: Settings) -> Iterator[Change]:
+def changes(old: Settings, new: Settings) -> Iterator[ConfigChange]:
     """A key that ends in # holds a digest. One that an earlier release did not store is skipped."""
     for section, settings in new.items():
         if section not in old:
-            yield Change(section, f"{section} is new", shaping=False)
+            yield ConfigChange(section, f"{section} is new", shaping=False)
             continue
         for key, before in {**_LATER_OPTIONS, **old[section]}.items():
             if (after := settings.get(key, before)) != before:
                 name = key.removesuffix("#") + ("" if section == SWEEP else f" of {section}")
                 how = "changed" if key[-1] == "#" else f"was {_show(before)} and is {_show(after)}"
-                yield Change(section, f"{name} {how}", key.startswith(_SHAPING))
+                yield ConfigChange(section, f"{name} {how}", key.startswith(_SHAPING))
 
 
-def in_words(found: list[Change]) -> str:
+def in_words(found: list[ConfigChange]) -> str:
     more = f"; and {len(found) - _MAX_NAMED:,} more" if len(found) > _MAX_NAMED else ""
     return "; ".join(change.text for change in found[:_MAX_NAMED]) + more
 

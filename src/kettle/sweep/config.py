@@ -1,10 +1,13 @@
 """A sweep's config file."""
 
 import unicodedata
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import (
+    AfterValidator,
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     PositiveFloat,
@@ -14,19 +17,36 @@ from pydantic import (
 )
 
 from kettle.agent.providers.choice import ModelOptions, split_model
+from kettle.agent.tool_sets import name_tool_set
 from kettle.executor.http import read_url
 from kettle.judge.options import BaselineName, TargetChoice
 from kettle.record.bench import Backend
 from kettle.record.errors import StatusError
-from kettle.record.events import BEST_KNOWN, Tokens, ToolSetName
+from kettle.record.events import BEST_KNOWN, Tokens
 from kettle.record.text import read_source
 from kettle.record.toml_text import Mistakes, parse
 from kettle.record.verdict import Precision, Status
 from kettle.sweep.tables import AnyCase, Many, Some, Table, Text, validate
+from kettle.tools.registry import TOOLS
 
 CONFIG_FORMAT: Final = 1
+DEFAULT_PROMPT: Final = "default"
+
+
+def _as_it_reads(name: str) -> str:
+    """Names that look alike are one, or a config that was pasted anew would be paid again."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def _tool_set(given: object) -> str:
+    """A flat list of tools would pass for one set, and run as many sets of one tool."""
+    if isinstance(given, str) and given.strip().lower() in TOOLS:
+        raise ValueError('is a tool; a choice of tools is a list of its own: [["compile_kernel"]]')
+    return name_tool_set(given)
+
 
 _Count = Annotated[int, Field(ge=1, le=1024)]
+_Name = Annotated[Text, AfterValidator(_as_it_reads)]
 
 
 class Prices(Table):
@@ -48,13 +68,11 @@ class Prices(Table):
         ) / 1e6
 
 
-class ModelTable(Table):
-    model: str
-    label: Text | None = None
+class ModelTable(Table, ModelOptions):
+    label: _Name | None = None
     base_url: Text | None = Field(default=None, repr=False)
     api_key_env: Text | None = Field(default=None, repr=False)
     reasoning_effort: Text | None = None
-    max_output_tokens: PositiveInt | None = None
     concurrency: _Count = 8
     requests_per_minute: PositiveFloat | None = None
     tokens_per_minute: PositiveFloat | None = None
@@ -69,12 +87,6 @@ class ModelTable(Table):
             return "/".join(split_model(prefix.lower() + slash + name))
         except StatusError as error:
             raise ValueError(str(error)) from None
-
-    @field_validator("label")
-    @classmethod
-    def _as_it_reads(cls, label: str) -> str:
-        """Labels that look alike are one, or a config that was pasted anew would be paid again."""
-        return " ".join(unicodedata.normalize("NFC", label).split())
 
     @property
     def name(self) -> str:
@@ -115,6 +127,31 @@ class ProblemTable(Table):
     @classmethod
     def _as_text(cls, ids: Any) -> list[str]:
         return [str(each) for each in (ids if isinstance(ids, list) else [ids])]
+
+
+class ExampleTable(Table):
+    problem: Text
+    answer: Text
+
+
+class PromptTable(Table):
+    name: _Name
+    system_prompt: str | None = None
+    task_template: Text | None = None
+    examples: Some[ExampleTable] = Field(default_factory=list)
+
+    @property
+    def is_default(self) -> bool:
+        return self.name.lower() == DEFAULT_PROMPT
+
+    @model_validator(mode="after")
+    def _default_is_kettles(self) -> Self:
+        if self.is_default != (self.model_fields_set == {"name"}):
+            raise ValueError(
+                f"the name {DEFAULT_PROMPT!r} is for kettle's own prompt, and any other needs "
+                "system_prompt, task_template or examples"
+            )
+        return self
 
 
 class LimitsTable(Table):
@@ -169,7 +206,8 @@ class Config(Table):
     models: Some[ModelTable]
     problems: Some[ProblemTable]
     variants: Some[Text] = Field(default_factory=list)
-    tools: Some[AnyCase[ToolSetName]] = Field(default=["default"])
+    tools: Some[Annotated[str, BeforeValidator(_tool_set)]] = Field(default=["default"])
+    prompts: Some[PromptTable] = Field(default=[PromptTable(name=DEFAULT_PROMPT)])
     backends: Some[AnyCase[Backend]] = Field(default_factory=list)
     precisions: Some[AnyCase[Precision]] = Field(default=["fp32"])
     samples: PositiveInt = 1
@@ -180,7 +218,7 @@ class Config(Table):
     machines: MachinesTable = MachinesTable()
 
     @model_validator(mode="after")
-    def _distinct_models(self) -> Self:
+    def _distinct_names(self) -> Self:
         seen: set[str] = set()
         for table in self.models:
             if table.name in seen:
@@ -188,6 +226,9 @@ class Config(Table):
             if table.label == BEST_KNOWN != table.model:
                 raise ValueError(f"the label {BEST_KNOWN!r} is kept for that replay; give another")
             seen.add(table.name)
+        names = Counter(table.name for table in self.prompts)
+        if twice := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"two prompts are called {twice[0]!r}; give one another name")
         return self
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kettle.agent.launch import Plan, build_header
-from kettle.agent.loop import Loop, refused_end
+from kettle.agent.loop import Loop, end_for_error
+from kettle.agent.prompt_options import PromptOptions
 from kettle.executor.base import Executor
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource
@@ -65,7 +66,7 @@ class EpisodeRunner:
         with log:
             log.disk = self.disk
             if error:
-                log.append(refused_end(error))
+                log.append(end_for_error(error))
             else:
                 options = JudgeOptions.model_validate(log.episode.header.judge)
                 bench = RetriedTools(Workbench(problem, options, self.executor), clock)
@@ -74,7 +75,7 @@ class EpisodeRunner:
                     log,
                     LimitedProvider(limiter, clock),
                     bench,
-                    patience=limiter.patience,
+                    retry_policy=limiter.retry_policy,
                     clock=clock,
                 )
                 (loop.resume if begun else loop.play)()
@@ -100,7 +101,8 @@ def _unset_header(
     """A problem that cannot be set gets a log too, so that the record says why."""
     known = planned.model_dump(include={"problem", "level", "variant", "target", "precision"})
     task = Task(source=problem.text, device="unknown", inputs=[], notes=[], **known)
-    return build_header(plan, task, limiter.provider).model_copy(update={"prompt": None})
+    plain = plan.model_copy(update={"prompt": PromptOptions(name=plan.prompt.name)})
+    return build_header(plain, task, limiter.provider).model_copy(update={"prompt": None})
 
 
 def _start(path: Path, header: Header) -> _RetryingLog:

@@ -11,6 +11,7 @@ from typing import Any
 
 from kettle import __version__
 from kettle.agent.launch import DEFAULT_BACKEND, Plan
+from kettle.agent.prompt_options import PromptOptions, read_prompt
 from kettle.agent.providers.replay import ReplayProvider
 from kettle.judge.client import secret_seed
 from kettle.judge.languages import LANGUAGES
@@ -22,7 +23,7 @@ from kettle.record.events import Limits
 from kettle.record.folder import slug
 from kettle.record.plan import Planned
 from kettle.record.verdict import Status, TargetName
-from kettle.sweep.config import Config, ModelTable, ProblemTable
+from kettle.sweep.config import DEFAULT_PROMPT, Config, ModelTable, ProblemTable, PromptTable
 from kettle.targets.devices import visible_gpus
 
 MAX_EPISODES = 200_000
@@ -33,10 +34,15 @@ def problem_section(name: str, level: int | None, variant: str | None) -> str:
     return f"problem {name}" + f":{variant}" * bool(variant) + f" (level {level})" * bool(level)
 
 
-def sections(planned: Planned) -> tuple[str, str, str]:
-    """The names of the settings that shape an episode: the sweep's, a model's and a problem's."""
+def sections(planned: Planned) -> tuple[str, str, str, str]:
+    """Where an episode's settings are: the sweep's, its model's, its problem's, its prompt's."""
     problem = problem_section(planned.problem, planned.level, planned.variant)
-    return SWEEP, f"model {planned.label}", problem
+    return (
+        SWEEP,
+        f"model {planned.label}",
+        problem,
+        f"prompt {planned.prompt_name or DEFAULT_PROMPT}",
+    )
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,8 @@ class Grid:
     target: TargetName
     problems: dict[str, ProblemSource]
     """By section."""
+    prompts: dict[str | None, PromptOptions]
+    """By name. None is kettle's own."""
 
     def episodes(self) -> list[Planned]:
         """Problem by problem, so that a referee stays warm for the episodes that follow."""
@@ -57,6 +65,7 @@ class Grid:
             list(dict.fromkeys(config.precisions)),
             list(dict.fromkeys(config.backends)) or [DEFAULT_BACKEND[self.target]],
             list(dict.fromkeys(config.tools)),
+            list(self.prompts),
             config.models,
         ]
         if (count := math.prod(map(len, axes)) * config.samples) > MAX_EPISODES:
@@ -64,12 +73,13 @@ class Grid:
             raise StatusError(Status.BAD_PROBLEM, message)
         found = []
         replays = {model.name: self.replay(model) for model in config.models if model.is_replay}
-        for problem, precision, backend, tools, model in itertools.product(*axes):
+        for problem, precision, backend, tools, prompt, model in itertools.product(*axes):
             if model.is_replay and not replays[model.name].plays(problem.name):
                 continue
             cell = {"problem": problem.name, "level": problem.level, "variant": problem.variant}
             cell |= {"label": model.name, "backend": backend, "precision": precision}
-            cell |= {"tool_set": tools}
+            # With kettle's own prompt, an episode has the name that it has in stored sweeps.
+            cell |= {"tool_set": tools} | ({"prompt_name": prompt} if prompt else {})
             # Slugs lose letters and their case, so the digest is what keeps names apart.
             stem = f"{slug(problem.name)}--{slug(model.name)}--{_digest(cell)}"
             found += [
@@ -94,6 +104,7 @@ class Grid:
             judge=JudgeOptions(**self._judge(), precision=planned.precision, seed=seed),
             backend=planned.backend,
             tool_set=planned.tool_set,
+            prompt=self.prompts[planned.prompt_name],
             limits=Limits(**self.config.limits.model_dump()),
         )
 
@@ -116,6 +127,7 @@ class Grid:
         sweep |= {"seed#": _digest(self.seed)}
         models = {f"model {model.name}": self._model_settings(model) for model in config.models}
         texts = {section: {"text#": _digest(each.text)} for section, each in self.problems.items()}
+        texts |= {f"prompt {n}": {"text#": each.digest} for n, each in self.prompts.items() if n}
         return {SWEEP: sweep, **models, **texts}
 
     def _judge(self) -> dict[str, Any]:
@@ -124,7 +136,11 @@ class Grid:
         return judge.model_dump() | lists | {"target": self.target}
 
     def _model_settings(self, model: ModelTable) -> dict[str, Any]:
-        settings = model.model_dump(exclude={"label", "base_url", "api_key_env"})
+        settings = model.model_dump(exclude={"label", "base_url", "api_key_env", "headers"})
+        settings["header_names"] = model.agent().header_names
+        # Its digest stands for it, as logs are cleared of keys and this file is not.
+        body = settings.pop("extra_body")
+        settings["extra_body#"] = _digest(body) if body else None
         if model.is_replay:
             replay = self.replay(model)
             problems = dict.fromkeys(problem for _, problem in replay.scripts)
@@ -144,7 +160,17 @@ def lay_out(config: Config, base: Path, stored_seed: int | None) -> Grid:
         raise StatusError(Status.BAD_PROBLEM, message)
     problems = {problem_section(each.name, each.level, each.variant): each for each in sources}
     seed = next(each for each in (config.seed, stored_seed, secret_seed()) if each is not None)
-    return Grid(config, base, seed, _target(config), problems)
+    prompts = {each.name: each for each in (_prompt(table, base) for table in config.prompts)}
+    return Grid(config, base, seed, _target(config), problems, prompts)
+
+
+def _prompt(table: PromptTable, base: Path) -> PromptOptions:
+    name = None if table.is_default else table.name
+    examples = [(each.problem, each.answer) for each in table.examples]
+    try:
+        return read_prompt(table.system_prompt, table.task_template, examples, name=name, base=base)
+    except StatusError as error:
+        raise StatusError(error.status, f"Prompt {table.name}: {error}") from None
 
 
 def _selected(table: ProblemTable, config: Config, base: Path) -> list[ProblemSource]:

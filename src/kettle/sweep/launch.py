@@ -21,7 +21,7 @@ from kettle.sweep.executors import executor_for, gpus_for
 from kettle.sweep.grid import Grid
 from kettle.sweep.limits import Budget
 from kettle.sweep.model_limiter import ModelLimiter, open_model
-from kettle.sweep.progress import Progress, Tally, describe_plan, tally
+from kettle.sweep.progress import SweepProgress, Tally, describe_plan, tally
 from kettle.sweep.resume import ResumePlan, plan_resume
 from kettle.sweep.scheduler import ModelQueue, Scheduler
 
@@ -34,7 +34,7 @@ OpenExecutor = Callable[[Grid, RunFolder, CircuitBreaker], Executor]
 def preview(path: Path, folder: RunFolder) -> list[str]:
     """Writes nothing, and calls no model and no judge."""
     resume = plan_resume(read_config(path), path.parent, folder)
-    lines = [*describe_plan(resume), f"In {folder.root}: {tally(resume, _budget(resume))}"]
+    lines = [*describe_plan(resume), f"In {folder.root}: {tally(resume, resume.budget())}"]
     lines += resume.notes
     grid = resume.grid
 
@@ -55,7 +55,10 @@ def preview(path: Path, folder: RunFolder) -> list[str]:
 
 
 def run_sweep(
-    path: Path, folder: RunFolder, progress: Progress, open_executor: OpenExecutor = executor_for
+    path: Path,
+    folder: RunFolder,
+    progress: SweepProgress,
+    open_executor: OpenExecutor = executor_for,
 ) -> Tally:
     """Raises StatusError, before any model call, for wrong usage or a machine that cannot judge."""
     config, say = read_config(path), progress.say
@@ -66,7 +69,7 @@ def run_sweep(
             open_model(grid, model).close()
     with hold(folder), contextlib.ExitStack() as stack:
         resume = plan_resume(config, path.parent, folder)
-        budget, breaker = _budget(resume), CircuitBreaker(say)
+        budget, breaker = resume.budget(), CircuitBreaker(say)
         queues = _open_queues(resume, budget, say, stack)
         damage = [each.message for each in resume.rows.values() if each.damaged]
         for line in (*resume.notes, *damage, f"{folder.root}: {tally(resume, budget)}"):
@@ -91,10 +94,6 @@ def run_sweep(
 
             scheduler.run(lambda: progress.show(count))
         return tally(resume, budget)
-
-
-def _budget(resume: ResumePlan) -> Budget:
-    return Budget(resume.grid.config.max_cost_usd, *resume.spent())
 
 
 def _open_queues(

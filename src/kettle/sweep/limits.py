@@ -49,8 +49,10 @@ class Budget:
     spent_usd: float = 0.0
     unpriced: int = 0
     """The replies whose cost is not in `spent_usd`, as it is unknown."""
+    dearest_usd: float = 0.0
     _calls: int = 0
-    _dearest_usd: float = 0.0
+    _ceilings_usd: float = 0.0
+    """What the calls in flight would cost if each reply were as long as it may be."""
 
     @property
     def is_spent(self) -> bool:
@@ -58,15 +60,27 @@ class Budget:
 
     @property
     def has_room(self) -> bool:
-        """Each call in flight is taken to cost as much as the dearest so far."""
-        promised_usd = self.spent_usd + self._calls * self._dearest_usd
-        return self.cap_usd is None or promised_usd < self.cap_usd
+        """Whether the calls in flight are sure to leave some of the cap for one more.
 
-    def start(self) -> None:
+        A ceiling rests on an estimate of tokens, so until one real cost is known calls go singly.
+        """
+        if self.cap_usd is None:
+            return True
+        if self._calls and not self.dearest_usd:
+            return False
+        reserved_usd = max(self._ceilings_usd, self._calls * self.dearest_usd)
+        return self.spent_usd + reserved_usd < self.cap_usd
+
+    def reserve(self, ceiling_usd: float) -> None:
         self._calls += 1
+        self._ceilings_usd += ceiling_usd
 
-    def finish(self, cost_usd: float | None) -> None:
+    def release(self, ceiling_usd: float) -> None:
         self._calls -= 1
+        # Rounding must leave nothing reserved once no call is in flight.
+        self._ceilings_usd = self._ceilings_usd - ceiling_usd if self._calls else 0.0
+
+    def book(self, cost_usd: float | None) -> None:
         self.unpriced += cost_usd is None
         self.spent_usd += cost_usd or 0.0
-        self._dearest_usd = max(self._dearest_usd, cost_usd or 0.0)
+        self.dearest_usd = max(self.dearest_usd, cost_usd or 0.0)

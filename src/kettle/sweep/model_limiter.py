@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from kettle.agent.providers.base import Halt, Provider, ProviderFault
+from kettle.agent.providers.base import Halt, ModelCall, Provider, ProviderFault
 from kettle.agent.providers.choice import open_provider
-from kettle.agent.providers.prices import is_listed
-from kettle.agent.retries import Patience
+from kettle.agent.providers.prices import is_listed, list_price_usd
+from kettle.agent.retries import RetryPolicy
 from kettle.record.episode import Episode
 from kettle.record.errors import StatusError
-from kettle.record.events import Ending, FaultKind, Reply
+from kettle.record.events import Ending, FaultKind, Reply, Tokens
 from kettle.record.verdict import Status
 from kettle.sandbox.stopping import check_for_stop
 from kettle.sweep.circuit_breaker import CircuitBreaker
@@ -22,6 +22,8 @@ from kettle.sweep.limits import Budget, Charge, RateLimiter
 
 _WATCH_S = 0.1
 _CHARS_PER_TOKEN = 3
+# What a reply is taken to be able to reach where the request states no limit.
+_LONGEST_REPLY_TOKENS = 128_000
 _LASTING = {
     FaultKind.AUTH: "its key was refused",
     FaultKind.QUOTA: "its quota is used up",
@@ -70,9 +72,8 @@ class ModelLimiter:
     ) -> None:
         self.model = model
         self.provider = provider
-        self.patience = Patience(retries=model.retries)
+        self.retry_policy = RetryPolicy(retries=model.retries)
         self.breaker = CircuitBreaker(lambda reason: say(f"{model.name} is stopped: {reason}"))
-        self.calls_in_flight = 0
         self._budget = Budget(None) if model.is_free else budget
         self._rate_limiter = RateLimiter(model.requests_per_minute, model.tokens_per_minute)
 
@@ -81,13 +82,15 @@ class ModelLimiter:
             self.breaker.trip(f"the cap of ${self._budget.cap_usd:,g} is reached.")
         return self.breaker.reason is not None
 
-    def reply(self, episode: Episode, timeout_s: float, clock: EpisodeClock) -> Reply:
+    def reply(self, episode: Episode, call: ModelCall, clock: EpisodeClock) -> Reply:
         asked_s = time.monotonic()
-        charge = self._admit(_estimate_tokens(episode))
+        tokens = _estimate_tokens(episode)
+        ceiling_usd = self._ceiling_usd(tokens, call)
+        charge = self._admit(tokens, ceiling_usd)
         clock.waited_s += time.monotonic() - asked_s
         cost_usd: float | None = 0.0
         try:
-            reply = self._priced(self.provider.reply(episode, timeout_s))
+            reply = self._priced(self.provider.reply(episode, call))
             cost_usd = reply.cost_usd
             charge.tokens = reply.tokens.total if reply.tokens else charge.tokens
         except ProviderFault as fault:
@@ -95,14 +98,24 @@ class ModelLimiter:
             raise
         finally:
             with _admission:
-                self.calls_in_flight -= 1
-                self._budget.finish(cost_usd)
+                self._budget.release(ceiling_usd)
+                self._budget.book(cost_usd)
         self.breaker.worked()
         if cost_usd is None and self._budget.cap_usd:
             self.breaker.trip("its server reports no tokens, so max_cost_usd cannot be kept.")
         return reply
 
-    def _admit(self, tokens: int) -> Charge:
+    def _ceiling_usd(self, prompt_tokens: int, call: ModelCall) -> float:
+        if self._budget.cap_usd is None:
+            return 0.0
+        # Writing to a cache costs more than plain input, and the estimate may be too low.
+        output = call.max_output_tokens or _LONGEST_REPLY_TOKENS
+        most = Tokens(input=2 * prompt_tokens, output=output)
+        if self.model.prices:
+            return self.model.prices.cost_usd(most)
+        return list_price_usd(self.provider.agent, most) or 0.0
+
+    def _admit(self, tokens: int, ceiling_usd: float) -> Charge:
         while True:
             check_for_stop()
             if self.is_stopped():
@@ -110,8 +123,7 @@ class ModelLimiter:
             with _admission:
                 wait_s = self._rate_limiter.wait_s(now_s := time.monotonic(), tokens)
                 if not wait_s and self._budget.has_room:
-                    self.calls_in_flight += 1
-                    self._budget.start()
+                    self._budget.reserve(ceiling_usd)
                     return self._rate_limiter.start(now_s, tokens)
             time.sleep(min(wait_s or _WATCH_S, _WATCH_S))
 
@@ -124,7 +136,7 @@ class ModelLimiter:
         if fault.kind in _LASTING:
             self.breaker.trip(f"{_LASTING[fault.kind]}.")
         elif fault.kind is FaultKind.RATE_LIMIT and fault.retry_after_s:
-            wait_s = min(fault.retry_after_s, self.patience.longest_wait_s)
+            wait_s = min(fault.retry_after_s, self.retry_policy.longest_wait_s)
             with _admission:
                 self._rate_limiter.hold(time.monotonic() + wait_s)
 
@@ -139,8 +151,8 @@ class LimitedProvider:
     def __post_init__(self) -> None:
         self.agent, self.secrets = self.limiter.provider.agent, self.limiter.provider.secrets
 
-    def reply(self, episode: Episode, timeout_s: float) -> Reply:
-        return self.limiter.reply(episode, timeout_s, self.clock)
+    def reply(self, episode: Episode, call: ModelCall) -> Reply:
+        return self.limiter.reply(episode, call, self.clock)
 
     def close(self) -> None:
         pass

@@ -76,7 +76,8 @@ def describe_plan(resume: ResumePlan) -> list[str]:
         lines.append(f"  {model.name}: {', '.join(facts)}")
     return [
         *lines,
-        f"Tools: {values('tool_set')}",
+        f"Tools: {'; '.join(dict.fromkeys(grid.config.tools))}",
+        f"Prompts: {', '.join(table.name for table in grid.config.prompts)}",
         f"Back ends: {values('backend')}, on the {grid.target} target",
         f"Precisions: {values('precision')}",
         f"Samples: {grid.config.samples:,}",
@@ -84,7 +85,7 @@ def describe_plan(resume: ResumePlan) -> list[str]:
     ]
 
 
-class Progress:
+class SweepProgress:
     """A bar in a terminal, and a line now and then anywhere else."""
 
     def __init__(self, console: Console) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kettle.record.errors import StatusError
+from kettle.record.events import format_for
 from kettle.record.folder import RunFolder
 from kettle.record.index import read_index
 from kettle.record.log import LogError, lacks_a_whole_line
@@ -13,6 +14,7 @@ from kettle.record.verdict import Status
 from kettle.sweep.changes import changes, in_words
 from kettle.sweep.config import Config
 from kettle.sweep.grid import Grid, lay_out, sections
+from kettle.sweep.limits import Budget
 
 
 @dataclass(frozen=True)
@@ -37,21 +39,22 @@ class ResumePlan:
 
         return sorted((e for e in self.episodes if e.label == label and is_open(e)), key=rank)
 
-    def spent(self) -> tuple[float, int]:
-        """Dollars so far, and the number of replies that have no price even now."""
+    def budget(self) -> Budget:
+        """With all that the folder's episodes have cost, those that left the config too."""
         models = {model.name: model for model in self.grid.config.models}
-        spent_usd, unknown = 0.0, 0
+        budget = Budget(self.grid.config.max_cost_usd)
         for planned in self.plan.episodes:
             row, model = self.rows.get(planned.episode), models.get(planned.label)
             if row is None:
                 continue
-            spent_usd += row.priced_usd
+            budget.spent_usd += row.priced_usd
+            budget.dearest_usd = max(budget.dearest_usd, row.dearest_usd)
             for tokens in row.unpriced_tokens:
                 if model and model.prices and tokens:
-                    spent_usd += model.prices.cost_usd(tokens)
+                    budget.book(model.prices.cost_usd(tokens))
                 elif not (model and model.is_free):
-                    unknown += 1
-        return spent_usd, unknown
+                    budget.book(None)
+        return budget
 
 
 def plan_resume(config: Config, base: Path, folder: RunFolder) -> ResumePlan:
@@ -77,7 +80,7 @@ def plan_resume(config: Config, base: Path, folder: RunFolder) -> ResumePlan:
                 Status.BAD_PROBLEM,
                 f"The config would alter episodes that are begun in {folder.root}: "
                 f"{in_words(barred)}. Change it back, give the changed model another label or the "
-                "changed problem another name, or start afresh with another --out.",
+                "changed problem or prompt another name, or start afresh with another --out.",
             )
         notes.append(f"The config has changed: {in_words(found)}.")
     if stored and dropped:
@@ -85,7 +88,9 @@ def plan_resume(config: Config, base: Path, folder: RunFolder) -> ResumePlan:
         notes.append(f"Episodes that are no longer in the config: {len(dropped):,}{stay}.")
         old = {section for planned in kept for section in sections(planned)}
         settings = {s: each for s, each in stored.settings.items() if s in old} | settings
-    plan = SweepPlan(seed=grid.seed, settings=settings, episodes=[*episodes, *kept])
+    planned = [*episodes, *kept]
+    version = format_for(*{each.tool_set for each in planned})
+    plan = SweepPlan(format=version, seed=grid.seed, settings=settings, episodes=planned)
     return ResumePlan(grid, episodes, plan, rows, notes)
 
 

@@ -44,11 +44,11 @@ class Scheduler:
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def run(self, tick: Callable[[], None]) -> None:
-        """After a tripped breaker, model calls in flight are awaited. After Ctrl-C they are not."""
+        """After a tripped breaker, model calls in flight are awaited. Ctrl-C breaks them off."""
         try:
             for queue in self.queues:
                 for _ in range(min(queue.limiter.model.concurrency, len(queue.waiting))):
-                    # A daemon, since nothing can break off a call of a provider's SDK.
+                    # A daemon, so that one that is stuck cannot outlast Ctrl-C.
                     thread = threading.Thread(target=self._work, args=(queue,), daemon=True)
                     thread.start()
                     self._threads.append(thread)
@@ -57,8 +57,10 @@ class Scheduler:
                 time.sleep(_WATCH_S)
         except BaseException:
             self.breaker.trip("Stopping.")
+            for queue in self.queues:
+                queue.limiter.provider.close()
             until_s = time.monotonic() + _WIND_DOWN_S
-            while self._alive() > self._calls_in_flight() and time.monotonic() < until_s:
+            while self._alive() and time.monotonic() < until_s:
                 time.sleep(_WATCH_S)
             raise
 
@@ -72,9 +74,6 @@ class Scheduler:
 
     def _alive(self) -> int:
         return sum(thread.is_alive() for thread in self._threads)
-
-    def _calls_in_flight(self) -> int:
-        return sum(queue.limiter.calls_in_flight for queue in self.queues)
 
     def _work(self, queue: ModelQueue) -> None:
         with stoppable(self.breaker.tripped):

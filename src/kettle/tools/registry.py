@@ -2,9 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
-
-ToolSet = Literal["default", "all", "single-turn"]
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -120,9 +118,3 @@ TOOLS = {
         ),
     )
 }
-
-
-def tool_set(name: ToolSet) -> list[Tool]:
-    if name == "single-turn":
-        return [TOOLS["submit_kernel"]]
-    return [tool for tool in TOOLS.values() if tool.default or name == "all"]

@@ -5,42 +5,35 @@ from collections.abc import Iterator
 from typing import Any
 
 from kettle.agent.json_values import object_or_none
-from kettle.agent.providers.base import ProviderFault
+from kettle.agent.providers.base import ModelCall, ProviderFault
+from kettle.agent.providers.chat_stream import ChatStream
 from kettle.agent.providers.endpoint import OPENAI
-from kettle.agent.providers.faults import reading_reply
-from kettle.agent.providers.openai_sdk import OpenAIClient, split_tokens
-from kettle.agent.providers.prices import cost_usd
+from kettle.agent.providers.http_provider import HttpProvider
+from kettle.agent.providers.transport import Api
+from kettle.agent.providers.usage import split_tokens
 from kettle.record.episode import Episode, Turn
-from kettle.record.events import FaultKind, Reply, Stop, ToolCall
+from kettle.record.events import FaultKind, Prompt, Reply, Stop, ToolCall
 
 _STOPS = {"length": Stop.CUT_OFF, "content_filter": Stop.REFUSED}
 _SERVER_GAVE_UP = ("error", "abort", "insufficient_system_resource")
 
 
-class ChatProvider(OpenAIClient):
-    def reply(self, episode: Episode, timeout_s: float) -> Reply:
-        request = self._request(episode)
-        with reading_reply("Chat Completions"):
-            body = self.send(self.sdk.chat.completions.with_raw_response.create, request, timeout_s)
-            return self._read(body, len(episode.turns) + 1)
+class ChatProvider(HttpProvider):
+    protocol = "Chat Completions"
+    reader = ChatStream
+    api = Api("openai", "AsyncOpenAI", "chat.completions", {"messages": []})
 
-    def _request(self, episode: Episode) -> dict[str, Any]:
-        prompt = episode.prompt
-        request: dict[str, Any] = {
-            "messages": [
-                {"role": "system", "content": prompt.system},
-                {"role": "user", "content": prompt.user},
-                *(message for turn in episode.turns for message in _messages(turn)),
-            ],
-            "tools": [{"type": "function", "function": tool.model_dump()} for tool in prompt.tools],
+    def _request(self, episode: Episode, call: ModelCall) -> dict[str, Any]:
+        turns = [message for turn in call.shown(episode) for message in _messages(turn)]
+        # OpenAI's reasoning models refuse the older name, and many servers know no other.
+        is_openai = (self.agent.base_url or "").startswith(OPENAI.url)
+        return {
+            "messages": [*opening(episode.prompt), *turns],
+            "tools": tool_schemas(episode.prompt) or None,
+            "reasoning_effort": self.agent.reasoning_effort or None,
+            "max_completion_tokens" if is_openai else "max_tokens": call.max_output_tokens,
+            "stream_options": {"include_usage": True},
         }
-        if self.agent.reasoning_effort:
-            request["reasoning_effort"] = self.agent.reasoning_effort
-        if self.agent.max_output_tokens:
-            # OpenAI's reasoning models refuse the older name, and many servers know no other.
-            name = "max_completion_tokens" if self.url.startswith(OPENAI.url) else "max_tokens"
-            request[name] = self.agent.max_output_tokens
-        return request
 
     def _read(self, body: dict[str, Any], turn: int) -> Reply:
         choice = body["choices"][0]
@@ -48,12 +41,17 @@ class ChatProvider(OpenAIClient):
         if finish in _SERVER_GAVE_UP:
             raise ProviderFault(FaultKind.SERVER, f"The server ended the reply with {finish!r}")
         tokens = split_tokens(body.get("usage"), "prompt_tokens", "completion_tokens")
-        served = {
-            "tokens": tokens,
-            "cost_usd": cost_usd(tokens, self.model, self.url, None),
-            "served_model": body.get("model"),
-        }
+        served = {"tokens": tokens, "served_model": body.get("model")}
         return Reply.model_validate(dict(read_message(message, turn, finish)) | served)
+
+
+def opening(prompt: Prompt) -> list[dict[str, Any]]:
+    texts = {"system": prompt.system, "user": prompt.user}
+    return [{"role": role, "content": text} for role, text in texts.items() if text]
+
+
+def tool_schemas(prompt: Prompt) -> list[dict[str, Any]]:
+    return [{"type": "function", "function": tool.model_dump()} for tool in prompt.tools]
 
 
 def read_message(message: dict[str, Any], turn: int, finish: str | None = None) -> Reply:
@@ -89,15 +87,15 @@ def _call(call: dict[str, Any], spare_id: str) -> ToolCall:
 
 def _messages(turn: Turn) -> Iterator[dict[str, Any]]:
     yield _assistant_message(turn.reply)
-    for call, result in turn.answered():
+    for call, result in turn.tool_replies():
         yield {"role": "tool", "tool_call_id": call.id, "content": result.text}
-    if turn.notice:
-        yield {"role": "user", "content": turn.notice}
+    if turn.user_text:
+        yield {"role": "user", "content": turn.user_text}
 
 
 def _assistant_message(reply: Reply) -> dict[str, Any]:
     """The server's own message, mended only where servers refuse what they wrote themselves."""
-    message = {"role": "assistant", **reply.native[0]}
+    message = {"role": "assistant", **next(iter(reply.native), {"content": reply.text})}
     if native_calls := message.pop("tool_calls", None):
         pairs = zip(native_calls, reply.calls, strict=True)
         message["tool_calls"] = [_mended(native, call) for native, call in pairs]

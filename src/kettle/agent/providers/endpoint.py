@@ -12,6 +12,7 @@ from kettle.record.verdict import Status
 
 # The SDKs insist on a key, and a server that needs none ignores it.
 _NO_KEY = "none"
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 @dataclass(frozen=True)
@@ -19,16 +20,19 @@ class Vendor:
     url: str
     url_variable: str
     key_variable: str
+    sdk_path: str = ""
+    """What the SDK adds to a URL itself, and a user may have written as for other protocols."""
 
 
 OPENAI = Vendor("https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY")
-ANTHROPIC = Vendor("https://api.anthropic.com", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY")
+ANTHROPIC = Vendor("https://api.anthropic.com", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "/v1")
 
 
 @dataclass(frozen=True)
 class Endpoint:
     url: str
     """Without credentials or a query, so it may be stored."""
+    sdk_url: str
     key: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)
     query: dict[str, str] = field(repr=False)
@@ -36,7 +40,11 @@ class Endpoint:
 
 
 def find_endpoint(
-    vendor: Vendor, base_url: str | None, key_variable: str | None, environment: Mapping[str, str]
+    vendor: Vendor,
+    base_url: str | None,
+    key_variable: str | None,
+    environment: Mapping[str, str],
+    headers: Mapping[str, str] | None = None,
 ) -> Endpoint:
     chosen_url = base_url or environment.get(vendor.url_variable)
     parts = _split(chosen_url or vendor.url)
@@ -45,13 +53,40 @@ def find_endpoint(
     user, password = unquote(parts.username or ""), unquote(parts.password or "")
     login = f"{user}:{password}".encode(errors="surrogateescape")
     basic = base64.b64encode(login).decode() if user or password else ""
+    extra, hidden = _extra_headers(headers or {}, environment)
+    url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
     return Endpoint(
-        url=f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}",
+        url=url,
+        sdk_url=url.rstrip("/").removesuffix(vendor.sdk_path),
         key=key or _NO_KEY,
-        headers={"Authorization": f"Basic {basic}"} if basic else {},
+        headers=({"Authorization": f"Basic {basic}"} if basic else {}) | extra,
         query=query,
-        secrets=Secrets([key, password or user, basic, *query.values()]),
+        secrets=Secrets([key, password or user, basic, *query.values(), *hidden]),
     )
+
+
+def _extra_headers(
+    given: Mapping[str, str], environment: Mapping[str, str]
+) -> tuple[dict[str, str], list[str]]:
+    """The headers with each `${VARIABLE}` filled in, and all in them that may be a secret."""
+    headers, hidden = {}, []
+    for name, written in given.items():
+        # Nothing of a value is quoted, nor a faulty name, which may have its value in it.
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            message = "A header's name is not valid; write it like X-Team."
+            raise StatusError(Status.BAD_PROBLEM, message)
+        variables = {each: environment.get(each, "").strip() for each in _VARIABLE.findall(written)}
+        if unset := [variable for variable, value in variables.items() if not value]:
+            message = f"{unset[0]} is not set, and the header {name} needs it."
+            raise StatusError(Status.BAD_PROBLEM, message)
+        value = _VARIABLE.sub(lambda found: environment[found[1]].strip(), written).strip()
+        if not re.fullmatch(r"[ -~]+", value):
+            message = f"The header {name} is empty, or holds a character that no header has."
+            raise StatusError(Status.BAD_PROBLEM, message)
+        # In the SDKs' own spelling, so that it replaces theirs.
+        headers[name.title()] = value
+        hidden += [value, re.sub(r"(?i)^(bearer|basic|token) +", "", value), *variables.values()]
+    return headers, hidden
 
 
 def _split(url: str) -> SplitResult:

@@ -1,15 +1,21 @@
 """What a model call cost, by the price list that ships in genai-prices."""
 
+import ipaddress
 from contextlib import suppress
+from urllib.parse import urlsplit
 
 from genai_prices import Usage, calc_price
 
 from kettle.record.events import Agent, Tokens
 
 
-def cost_usd(tokens: Tokens | None, model: str, url: str, vendor: str | None) -> float | None:
-    """The host at `url` sets the price. An unknown host is taken as a gateway to `vendor`."""
-    if tokens is None:
+def list_price_usd(agent: Agent, tokens: Tokens | None) -> float | None:
+    """The server's host sets the price. Another host is taken as a gateway to the model's vendor.
+
+    A server on this machine may run anything under a vendor's name, so it has no price.
+    """
+    prefix, _, model = agent.model.partition("/")
+    if tokens is None or agent.base_url is None or _is_loopback(agent.base_url):
         return None
     usage = Usage(
         input_tokens=tokens.input + tokens.cached,
@@ -17,21 +23,24 @@ def cost_usd(tokens: Tokens | None, model: str, url: str, vendor: str | None) ->
         cache_write_tokens=tokens.cache_write,
         output_tokens=tokens.output + tokens.reasoning,
     )
+    # The list has models with no price, and those come out as 0.
     with suppress(LookupError, ValueError):
-        return _known(float(calc_price(usage, model, provider_api_url=url).total_price))
-    if vendor:
+        return float(calc_price(usage, model, provider_api_url=agent.base_url).total_price) or None
+    if prefix != "chat":
         with suppress(LookupError, ValueError):
-            return _known(float(calc_price(usage, model, provider_id=vendor).total_price))
+            return float(calc_price(usage, model, provider_id=prefix).total_price) or None
     return None
 
 
 def is_listed(agent: Agent) -> bool:
     """Whether the agent's replies will come with a price."""
-    prefix, _, model = agent.model.partition("/")
-    vendor = None if prefix == "chat" else prefix
-    return cost_usd(Tokens(input=1, output=1), model, agent.base_url or "", vendor) is not None
+    return list_price_usd(agent, Tokens(input=1, output=1)) is not None
 
 
-def _known(price_usd: float) -> float | None:
-    """The list has models with no price, and those come out as 0."""
-    return price_usd or None
+def _is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+    return address.is_loopback or address.is_unspecified

@@ -1,7 +1,7 @@
 """`replay/`: turns that were written down beforehand."""
 
 from kettle.agent import best_known
-from kettle.agent.providers.base import Halt
+from kettle.agent.providers.base import Halt, ModelCall
 from kettle.agent.replay_file import find_replay
 from kettle.agent.secrets import Secrets
 from kettle.record.episode import Episode
@@ -32,7 +32,7 @@ class ReplayProvider:
             message = f"{self.agent.model} plays only {', '.join(problems)}."
         raise StatusError(Status.BAD_PROBLEM, message)
 
-    def reply(self, episode: Episode, timeout_s: float) -> Reply:
+    def reply(self, episode: Episode, call: ModelCall) -> Reply:
         turns = self.turns(episode.header.task.target, episode.header.task.problem)
         if len(episode.turns) >= len(turns):
             raise Halt(Ending.STOPPED, "The replay ran out of turns with no submission.")

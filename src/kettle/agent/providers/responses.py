@@ -3,41 +3,55 @@
 from collections.abc import Iterator
 from typing import Any
 
-from kettle.agent.providers.base import ProviderFault
-from kettle.agent.providers.faults import reading_reply
-from kettle.agent.providers.openai_sdk import OpenAIClient, split_tokens
-from kettle.agent.providers.prices import cost_usd
+from kettle.agent.providers.base import ModelCall, ProviderFault
+from kettle.agent.providers.http_provider import HttpProvider
+from kettle.agent.providers.transport import Api
+from kettle.agent.providers.usage import split_tokens
 from kettle.record.episode import Episode, Turn
 from kettle.record.events import FaultKind, Reply, Stop, ToolCall
 
 
-class ResponsesProvider(OpenAIClient):
-    def reply(self, episode: Episode, timeout_s: float) -> Reply:
-        request = self._request(episode)
-        with reading_reply("Responses"):
-            body = self.send(self.sdk.responses.with_raw_response.create, request, timeout_s)
-            return self._read(body)
+class _ResponseStream:
+    """Its last event holds the whole response."""
 
-    def _request(self, episode: Episode) -> dict[str, Any]:
-        prompt = episode.prompt
-        items = [item for turn in episode.turns for item in _items(turn)]
-        request: dict[str, Any] = {
-            "instructions": prompt.system,
+    def __init__(self) -> None:
+        self._response: dict[str, Any] | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self._response is not None
+
+    def add(self, event: dict[str, Any]) -> None:
+        if event.get("type") in ("response.completed", "response.incomplete", "response.failed"):
+            self._response = event["response"]
+
+    def body(self) -> dict[str, Any] | None:
+        return self._response
+
+
+class ResponsesProvider(HttpProvider):
+    protocol = "Responses"
+    reader = _ResponseStream
+    api = Api("openai", "AsyncOpenAI", "responses", {"input": []})
+
+    def _request(self, episode: Episode, call: ModelCall) -> dict[str, Any]:
+        prompt, effort = episode.prompt, self.agent.reasoning_effort
+        items = [item for turn in call.shown(episode) for item in _items(turn)]
+        tools = [
+            {"type": "function", "strict": False, **each.model_dump()} for each in prompt.tools
+        ]
+        return {
+            "instructions": prompt.system or None,
             "input": [{"role": "user", "content": prompt.user}, *items],
-            "tools": [
-                {"type": "function", "strict": False, **tool.model_dump()} for tool in prompt.tools
-            ],
+            "tools": tools or None,
             # The log is the only state, so reasoning has to travel inside the requests.
             "store": False,
             "include": ["reasoning.encrypted_content"],
+            "reasoning": {"effort": effort, "summary": "auto"} if effort else None,
+            "max_output_tokens": call.max_output_tokens,
         }
-        if self.agent.reasoning_effort:
-            request["reasoning"] = {"effort": self.agent.reasoning_effort, "summary": "auto"}
-        if self.agent.max_output_tokens:
-            request["max_output_tokens"] = self.agent.max_output_tokens
-        return request
 
-    def _read(self, body: dict[str, Any]) -> Reply:
+    def _read(self, body: dict[str, Any], turn: int) -> Reply:
         if body.get("status") not in ("completed", "incomplete", None):
             raise ProviderFault(FaultKind.SERVER, f"The response's status is {body['status']}")
         output = body["output"]
@@ -54,7 +68,6 @@ class ResponsesProvider(OpenAIClient):
             ],
             stop=_stop(body, said),
             tokens=tokens,
-            cost_usd=cost_usd(tokens, self.model, self.url, "openai"),
             served_model=body.get("model"),
             native=output,
         )
@@ -66,10 +79,10 @@ def _items(turn: Turn) -> Iterator[dict[str, Any]]:
     while items and items[-1]["type"] == "reasoning":
         items.pop()
     yield from items
-    for call, result in turn.answered():
+    for call, result in turn.tool_replies():
         yield {"type": "function_call_output", "call_id": call.id, "output": result.text}
-    if turn.notice:
-        yield {"role": "user", "content": turn.notice}
+    if turn.user_text:
+        yield {"role": "user", "content": turn.user_text}
 
 
 def _parts(output: list[dict[str, Any]], kind: str, key: str) -> list[dict[str, Any]]:

@@ -4,37 +4,23 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kettle.agent.calls import SUBMIT
 from kettle.agent.json_values import object_or_none
 from kettle.agent.providers.chat import read_message
+from kettle.agent.replies import OPENS_REASONING, split_reasoning
+from kettle.agent.tool_sets import SUBMIT
 from kettle.judge.candidate import Candidate
 from kettle.record.events import Reply
 
 Message = dict[str, Any]
 Completion = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
-_TAGS = r"(?:seed:)?think|thinking|reasoning"
-_OPEN = re.compile(rf"\s*(?:<(?:{_TAGS})>|\[THINK\])")
-_CLOSE = re.compile(rf"</(?:{_TAGS})>|\[/THINK\]")
 _REASONING_PARTS = ("thinking", "reasoning")
-
-
-def split_reasoning(text: str) -> tuple[str, str]:
-    """The reasoning and the answer. A block that is never closed leaves no answer."""
-    blocks, at = [], 0
-    # Many chat templates open the first block themselves, at the end of the prompt.
-    while (opened := _OPEN.match(text, at)) or (at == 0 and _CLOSE.search(text)):
-        start = opened.end() if opened else 0
-        closed = _CLOSE.search(text, start)
-        end, at = closed.span() if closed else (len(text), len(text))
-        blocks.append(text[start:end].strip())
-    return "\n\n".join(blocks), text[at:].lstrip("\r\n") if blocks else text
 
 
 def opened_reasoning(prompt: object) -> str:
     """The tag with which a plain prompt leaves its completion inside a reasoning block."""
     last_line = prompt.rstrip().rpartition("\n")[2][-20:] if isinstance(prompt, str) else ""
-    return found[0] if (found := re.search(rf"{_OPEN.pattern}\Z", last_line)) else ""
+    return found[0] if (found := re.search(rf"{OPENS_REASONING.pattern}\Z", last_line)) else ""
 
 
 def as_message(given: object) -> Message:

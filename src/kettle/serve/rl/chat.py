@@ -6,18 +6,10 @@ from typing import Literal
 
 from kettle.agent.json_values import object_or_none
 from kettle.record.episode import Turn
-from kettle.record.events import Prompt, Reply, ToolCall
+from kettle.record.events import Reply, ToolCall
 from kettle.serve.rl.answers import Message
 
 ArgumentForm = Literal["object", "string"]
-
-
-def opening(prompt: Prompt) -> list[Message]:
-    return [{"role": "system", "content": prompt.system}, {"role": "user", "content": prompt.user}]
-
-
-def tool_schemas(prompt: Prompt) -> list[Message]:
-    return [{"type": "function", "function": tool.model_dump()} for tool in prompt.tools]
 
 
 def assistant_message(reply: Reply, form: ArgumentForm) -> Message:
@@ -30,16 +22,11 @@ def assistant_message(reply: Reply, form: ArgumentForm) -> Message:
 
 
 def feedback(turn: Turn) -> Iterator[Message]:
-    """What follows a reply. Templates refuse a tool's message that answers no call."""
-    said = []
-    for call, result in turn.answered():
-        if call.implied:
-            said.append(result.text)
-        else:
-            answers = {"tool_call_id": call.id, "name": result.tool}
-            yield {"role": "tool", **answers, "content": result.text}
-    if text := "\n\n".join(filter(None, [*said, turn.notice])):
-        yield {"role": "user", "content": text}
+    """What follows a reply."""
+    for call, result in turn.tool_replies():
+        yield {"role": "tool", "tool_call_id": call.id, "name": result.tool, "content": result.text}
+    if turn.user_text:
+        yield {"role": "user", "content": turn.user_text}
 
 
 def _tool_call(call: ToolCall, form: ArgumentForm) -> Message:

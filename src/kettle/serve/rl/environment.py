@@ -4,21 +4,26 @@ import copy
 import os
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 
-from kettle.agent.calls import implied_submission
+from kettle.agent.context import dropped_turns
 from kettle.agent.launch import start_log
 from kettle.agent.loop import Loop
+from kettle.agent.prompt_options import FilePath, TextOrFile, read_prompt
+from kettle.agent.providers.chat import opening, tool_schemas
+from kettle.agent.replies import implied_submission, prepared
+from kettle.agent.tool_sets import SINGLE_TURN
 from kettle.api.inputs import Given, Options, read_options, resolve_problem
 from kettle.api.pool import Pool, choose_pool
 from kettle.executor.choice import Remote
 from kettle.record import events
 from kettle.record.bench import Backend
 from kettle.record.episode import Episode
-from kettle.record.events import End, Ending, Header, Reply, ToolSetName
+from kettle.record.events import TEXT, End, Ending, Header, Reply
 from kettle.record.folder import RunFolder
 from kettle.record.log import EpisodeLog
 from kettle.record.verdict import Verdict
@@ -32,7 +37,7 @@ from kettle.tools.workbench import Workbench
 @dataclass(frozen=True, kw_only=True)
 class Step:
     messages: list[Message] = field(repr=False)
-    """The whole conversation, with each reply as it was given."""
+    """The conversation, with each reply as it was given, less turns that `keep_turns` drops."""
     new_messages: list[Message]
     """What the environment has just added."""
     tools: list[Message] = field(repr=False)
@@ -51,29 +56,44 @@ class Environment:
         self,
         reward: Rule = DEFAULT_REWARD,
         *,
-        tools: ToolSetName = "default",
+        tools: str | Sequence[str] = "default",
         backend: Backend | None = None,
         max_turns: int | None = None,
         max_tool_calls: int | None = None,
+        system_prompt: TextOrFile | None = None,
+        task_template: TextOrFile | None = None,
+        examples: Sequence[tuple[FilePath, FilePath]] = (),
+        keep_turns: int | None = None,
+        temperature: float | None = None,
+        top_p: float | None = None,
+        max_output_tokens: int | None = None,
+        extra_body: dict[str, Any] | None = None,
         out: str | os.PathLike[str] | None = None,
         model: str = "policy",
         pool: Pool | None = None,
         remote: Remote = None,
         **options: Unpack[Options],
     ) -> None:
+        """The trainer draws the replies, so its sampling settings are only recorded."""
         judge, timing = read_options(options)
         if not timing:
             raise ValueError("A submission is always timed: Reward(bonus=0) leaves speed out.")
-        if tools == "single-turn" and max_turns not in (None, 1):
-            raise ValueError("single-turn has one turn; leave out max_turns.")
         limits = {"turns": max_turns, "tool_calls": max_tool_calls}
-        self._plan = outside_plan(model, judge, backend=backend, tool_set=tools, limits=limits)
+        sampling = {"temperature": temperature, "top_p": top_p, "extra_body": extra_body}
+        sampling |= {"max_output_tokens": max_output_tokens, "keep_turns": keep_turns}
+        prompt = read_prompt(system_prompt, task_template, examples)
+        self._plan = outside_plan(
+            model, judge, sampling, backend=backend, tool_set=tools, limits=limits, prompt=prompt
+        )
+        if self._plan.tool_set == SINGLE_TURN and max_turns not in (None, 1):
+            raise ValueError("single-turn has one turn; leave out max_turns.")
         self._rule = read_rule(reward)
         self._folder = None if out is None else RunFolder(Path(out).expanduser().absolute())
         self._pool = choose_pool(pool, remote)
         self._loop: Loop | None = None
         self._held = ExitStack()
-        self._messages: list[Message] = []
+        self._messages: list[list[Message]] = []
+        """The prompt's, and then each turn's."""
         self._asked_at_s = 0.0
 
     def __enter__(self) -> Self:
@@ -93,8 +113,8 @@ class Environment:
             provider = OutsideProvider(header.agent)
             self._loop = Loop(held.enter_context(log), provider, bench, _pass_on_ctrl_c)
             self._held = held.pop_all()
-        self._messages = []
-        return self._observe(log.episode, chat.opening(log.episode.prompt))
+        self._messages = [[]]
+        return self._observe(log.episode, opening(log.episode.prompt))
 
     def step(self, reply: object, *, cut_off: bool = False) -> Step:
         """Acts on an assistant's message or text. `cut_off`: it ended at its token limit."""
@@ -102,7 +122,7 @@ class Environment:
             raise RuntimeError("No episode is under way: call reset first.")
         episode, message = loop.log.episode, copy.deepcopy(as_message(reply))
         loop.log.append(self._read(message, episode, cut_off))
-        self._messages.append(message)
+        self._messages.append([message])
         try:
             with suppress(AwaitingReply):
                 loop.play()
@@ -120,24 +140,27 @@ class Environment:
                 loop.log.append(End(ending=Ending.INTERRUPTED, message=message))
 
     def _read(self, message: Message, episode: Episode, cut_off: bool) -> Reply:
-        reply = read_reply(message, len(episode.turns) + 1, cut_off)
-        calls = reply.calls or [
-            call
-            for call in implied_submission(reply.text)
+        header = episode.header
+        reply = prepared(read_reply(message, len(episode.turns) + 1, cut_off), header.tool_set)
+        calls = reply.calls
+        if not (calls or reply.oversize or header.tool_set == TEXT):
             # With turns to go, a snippet in an explanation must not end the episode.
-            if episode.header.tool_set == "single-turn" or "class ModelNew" in call.arguments
-        ]
+            calls = [c for c in implied_submission(reply.text) if "class ModelNew" in c.arguments]
         seconds = time.monotonic() - self._asked_at_s
-        return reply.model_copy(update={"calls": calls, "seconds": seconds})
+        dropped = dropped_turns(header.agent, episode) or None
+        facts = {"calls": calls, "seconds": seconds, "dropped_turns": dropped}
+        return reply.model_copy(update=facts)
 
     def _observe(self, episode: Episode, new_messages: list[Message]) -> Step:
-        self._messages += new_messages
+        self._messages[-1] += new_messages
+        first, *turns = self._messages
+        shown = [first, *turns[dropped_turns(episode.header.agent, episode) :]]
         self._asked_at_s = time.monotonic()
         verdicts = [each.verdict for each in episode.attempts if each.turn == len(episode.turns)]
         return Step(
-            messages=copy.deepcopy(self._messages),
+            messages=copy.deepcopy([message for part in shown for message in part]),
             new_messages=copy.deepcopy(new_messages),
-            tools=chat.tool_schemas(episode.prompt),
+            tools=tool_schemas(episode.prompt),
             reward=episode_reward(self._rule, episode) if episode.end else 0.0,
             done=episode.end is not None,
             ending=episode.end.ending.value if episode.end else None,
@@ -156,6 +179,10 @@ class _Unrecorded(EpisodeLog):
 
     def __init__(self, header: Header) -> None:
         self.episode = Episode(header.task.problem, header)
+
+    @property
+    def size_bytes(self) -> int:
+        return 0
 
     def append(self, event: events.Step) -> None:
         self.episode.apply(event)

@@ -10,8 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from kettle.agent.json_values import sendable
+from kettle.agent.providers.chat import opening, tool_schemas
+from kettle.agent.tool_sets import SINGLE_TURN
 from kettle.record.episode import Episode
 from kettle.record.errors import StatusError
+from kettle.record.events import TEXT
 from kettle.record.folder import LOG_NAME, RunFolder
 from kettle.record.log import LogError, read_episode, read_header
 from kettle.record.replacing import replace_file
@@ -123,7 +126,7 @@ def _writing(path: Path, flag: str) -> Iterator[None]:
 def _has_one_tool(log: Path) -> bool:
     """These go last. `datasets` fixes its types from a file's start, which must be the richest."""
     try:
-        return read_header(log).tool_set == "single-turn"
+        return read_header(log).tool_set in (SINGLE_TURN, TEXT)
     except LogError:
         return True
 
@@ -131,7 +134,7 @@ def _has_one_tool(log: Path) -> bool:
 def _row(episode: Episode, form: chat.ArgumentForm) -> dict[str, Any]:
     header, submission = episode.header, episode.submission
     prompt = prompt_of(header)
-    messages = chat.opening(prompt)
+    messages = opening(prompt)
     for turn in episode.turns:
         # With a key that others lack, `datasets` always takes messages for free-form JSON.
         messages.append({**chat.assistant_message(turn.reply, form), "weight": 1})
@@ -141,7 +144,7 @@ def _row(episode: Episode, form: chat.ArgumentForm) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "messages": messages,
-        "tools": chat.tool_schemas(prompt),
+        "tools": tool_schemas(prompt),
         "episode": episode.name,
         "problem": header.task.problem,
         "model": header.agent.model,
