@@ -154,14 +154,16 @@ def statement(rng: random.Random) -> str:
     return f"    if (i < {size}) {a}_acc[threadIdx.x] += {b}_tile[i + {size % 32}] * 0.5f;  // {c}"
 
 
-def reply(tool: str, code: str, turn: int, price: float | None, rng: random.Random) -> events.Reply:
+def reply(
+    tool: str, code: str, turn: int, price: float | None, rng: random.Random
+) -> events.ModelReply:
     call = events.ToolCall(
         id=f"call_{turn}", name=tool, arguments=json.dumps({"kernel_code": code})
     )
     reasoning, text = (" ".join(rng.choices(WORDS, k=words)) for words in (300, 40))
     output = round(rng.randint(1200, 2400) * (price or 1) ** 0.25)
     tokens = events.Tokens(input=2200, cached=2200 * turn, output=output, reasoning=500)
-    return events.Reply(
+    return events.ModelReply(
         text=text,
         reasoning=reasoning,
         calls=[call],

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kettle.record.events import Cell, End, Ending, Notice, Reply, Resume, Tokens
+from kettle.record.events import Cell, End, Ending, ModelReply, Notice, Resume, Tokens
 from kettle.record.folder import RunFolder
 from kettle.record.log import EpisodeLog, LogError, read_episode, read_header
 from kettle.record.plan import read_plan
@@ -32,7 +32,7 @@ def write(path, *events):
 
 @pytest.fixture
 def path(tmp_path):
-    return write(tmp_path / "events.jsonl", Reply(text="one"), Reply(text="two"))
+    return write(tmp_path / "events.jsonl", ModelReply(text="one"), ModelReply(text="two"))
 
 
 def texts(path):
@@ -88,7 +88,7 @@ def test_a_sweep_of_format_1_opens_whole():
 
 @given(ANY_TEXT)
 def test_any_text_survives(tmp_path_factory, text):
-    reply = Reply(text=text, native=[{"content": [text], "nothing": None}])
+    reply = ModelReply(text=text, native=[{"content": [text], "nothing": None}])
     path = write(tmp_path_factory.mktemp("log") / "events.jsonl", reply)
     assert read_episode(path).turns[0].reply == reply
 
@@ -104,14 +104,14 @@ def test_a_torn_last_line_is_ignored_and_then_written_over(path, tail):
     path.write_bytes(path.read_bytes() + tail)
     assert texts(path) == ["one", "two"]
     with EpisodeLog.reopen(path) as log:
-        log.append(Reply(text="three"))
+        log.append(ModelReply(text="three"))
     assert texts(path) == ["one", "two", "three"]
 
 
 def test_a_log_that_an_editor_saved_goes_on(path):
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n").rstrip())
     with EpisodeLog.reopen(path) as log:
-        log.append(Reply(text="three"))
+        log.append(ModelReply(text="three"))
     assert texts(path) == ["one", "two", "three"]
 
 
@@ -155,7 +155,7 @@ def test_a_torn_header_is_no_episode_yet(path):
     path.write_bytes(path.read_bytes()[:50])
     with pytest.raises(LogError, match="not the header"):
         read_episode(path)
-    assert texts(write(path, Reply(text="anew"))) == ["anew"]
+    assert texts(write(path, ModelReply(text="anew"))) == ["anew"]
 
 
 def test_a_log_has_one_writer(path):
@@ -170,8 +170,8 @@ def test_a_failed_write_leaves_nothing_behind(path, monkeypatch):
     with EpisodeLog.reopen(path) as log:
         with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
             patch.setattr(os, "fsync", full)
-            log.append(Reply(text="lost"))
-        log.append(Reply(text="three"))
+            log.append(ModelReply(text="lost"))
+        log.append(ModelReply(text="three"))
         assert len(log.episode.turns) == 3
     assert texts(path) == ["one", "two", "three"]
 
@@ -180,7 +180,7 @@ def test_the_wall_clock_leaves_out_the_time_that_an_episode_lay_still(tmp_path):
     start = header()
     later = [start.at + timedelta(seconds=offset) for offset in (5, 6, 9000, 9002)]
     with EpisodeLog.create(tmp_path / "events.jsonl", start) as log:
-        log.append(Reply(at=later[0]))
+        log.append(ModelReply(at=later[0]))
         log.append(End(at=later[1], ending=Ending.INTERRUPTED, message=""))
         log.append(Resume(at=later[2]))
         log.append(Notice(at=later[3], text=""))
@@ -188,7 +188,7 @@ def test_the_wall_clock_leaves_out_the_time_that_an_episode_lay_still(tmp_path):
 
 
 def test_a_cost_that_is_known_in_part_is_unknown(tmp_path):
-    path = write(tmp_path / "events.jsonl", Reply(cost_usd=1), Reply())
+    path = write(tmp_path / "events.jsonl", ModelReply(cost_usd=1), ModelReply())
     assert read_episode(path).cost_usd is None
 
 

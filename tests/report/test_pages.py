@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from kettle.record.errors import StatusError
 from kettle.record.escaping import showable
-from kettle.record.events import Agent, Reply, ToolCall
+from kettle.record.events import Agent, ModelReply, ToolCall
 from kettle.record.folder import RunFolder
 from kettle.record.units import format_s
 from kettle.report.highlight import highlight
@@ -61,7 +61,7 @@ def test_the_trace_shows_the_whole_episode(show, example):
 def test_text_stays_text(show, folder):
     odd = f"{MARKUP}\ud800\x00\u202e"
     provider = ListProvider(
-        Reply(text=odd, reasoning=odd, calls=[ToolCall(id=odd, name=odd, arguments=odd)]),
+        ModelReply(text=odd, reasoning=odd, calls=[ToolCall(id=odd, name=odd, arguments=odd)]),
         turn(f"compile_kernel built {odd}"),
         turn(f"submit_kernel correct\n{odd}"),
     )

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from kettle.record.errors import StatusError
-from kettle.record.events import Agent, Reply, ToolCall
+from kettle.record.events import Agent, ModelReply, ToolCall
 from kettle.record.folder import RunFolder
 from kettle.serve.rl.export import Export, Selection, save
 from tests.support.episodes import ListProvider, play, turn
@@ -22,10 +22,12 @@ def played(root, model, *replies, replay=False, **settings):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     root = tmp_path_factory.mktemp("run")
-    torn = Reply(calls=[ToolCall(id="t", name="compile_kernel", arguments='{"kern')])
+    torn = ModelReply(calls=[ToolCall(id="t", name="compile_kernel", arguments='{"kern')])
     first = turn("run_correctness incorrect", "get_gpu_specs", text="µ \ud800", reasoning="Try.")
     played(root, "a/fast", first, torn, turn("submit_kernel correct 3"))
-    played(root, "a/slow", Reply(text="```\ncorrect 0.5\n```"), tool_set="single-turn", turns=1)
+    played(
+        root, "a/slow", ModelReply(text="```\ncorrect 0.5\n```"), tool_set="single-turn", turns=1
+    )
     played(root, "b/wrong", turn("submit_kernel incorrect"))
     played(root, "b/idle", turn("run_correctness correct 9"), turns=1)
     played(root, "b/unlucky", turn("submit_kernel not_judged"))

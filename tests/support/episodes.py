@@ -14,7 +14,7 @@ from kettle.record.events import (
     Ending,
     Header,
     Limits,
-    Reply,
+    ModelReply,
     Result,
     ToolCall,
     ToolSpec,
@@ -99,7 +99,7 @@ def turn(*calls, **fields):
         name, _, code = text.partition(" ")
         arguments = json.dumps({"kernel_code": code} if code else {})
         made.append(ToolCall(id=f"c{index}", name=name, arguments=arguments))
-    return Reply(calls=made, **fields)
+    return ModelReply(calls=made, **fields)
 
 
 def header(agent=ListProvider.agent, tool_set="default", task=TASK, own=None, **limits):
@@ -144,7 +144,7 @@ def record(root, model, problem, *candidates, ending="submitted", name=None, us=
         if timed := result.verdict.timing:
             verdict = result.verdict.model_copy(update={"timing": timing(timed.speedup, us)})
             result = result.model_copy(update={"verdict": verdict})
-        events += [turn(f"{tool} {code}", **fields_of(Reply)), Result(result=result)]
+        events += [turn(f"{tool} {code}", **fields_of(ModelReply)), Result(result=result)]
     if ending:
         events.append(End(ending=ending, message="It ended."))
     folder = RunFolder(root)

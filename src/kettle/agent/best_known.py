@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kettle.agent.tool_sets import SUBMIT
 from kettle.judge.bundle import read_bundled
-from kettle.record.events import Reply, ToolCall
+from kettle.record.events import ModelReply, ToolCall
 
 NAME = "best-known"
 _HERE = Path(__file__).parent
@@ -13,12 +13,12 @@ _HERE = Path(__file__).parent
 _FOLDERS = (_HERE / "kernels", _HERE.parents[2] / "kernels")
 
 
-def best_known() -> dict[str, list[Reply]]:
+def best_known() -> dict[str, list[ModelReply]]:
     """By the problem's name in the library."""
     folder = next(filter(Path.is_dir, _FOLDERS), _FOLDERS[0])
     return {path.stem: [_submission(path)] for path in sorted(folder.glob("*.py"))}
 
 
-def _submission(path: Path) -> Reply:
+def _submission(path: Path) -> ModelReply:
     arguments = json.dumps({"kernel_code": read_bundled(path, spread=True)})
-    return Reply(calls=[ToolCall(id="call_1_1", name=SUBMIT, arguments=arguments)])
+    return ModelReply(calls=[ToolCall(id="call_1_1", name=SUBMIT, arguments=arguments)])

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from kettle.agent import best_known
 from kettle.judge.bundle import read_bundled
 from kettle.record.errors import StatusError
-from kettle.record.events import Reply, ToolCall
+from kettle.record.events import ModelReply, ToolCall
 from kettle.record.folder import LOG_NAME, RunFolder
 from kettle.record.log import read_episode
 from kettle.record.text import read_source
@@ -31,7 +31,7 @@ _TYPE_NAMES = {
 }
 
 
-def find_replay(name: str) -> dict[TargetName, list[Reply]]:
+def find_replay(name: str) -> dict[TargetName, list[ModelReply]]:
     """The turns for each target. Built-in names come first, and `./demo` is always a path."""
     built_in = {path.stem: path for path in BUILT_IN.glob("*.toml")}
     variants = {
@@ -53,7 +53,7 @@ def find_replay(name: str) -> dict[TargetName, list[Reply]]:
     return dict.fromkeys(_TARGETS, read_replay(path))
 
 
-def read_replay(path: Path) -> list[Reply]:
+def read_replay(path: Path) -> list[ModelReply]:
     try:
         if path.is_dir() or path.suffix.lower() == ".jsonl":
             turns = _recorded_turns(_log_in(path))
@@ -77,13 +77,15 @@ def _log_in(path: Path) -> Path:
     return logs[0]
 
 
-def _recorded_turns(log: Path) -> list[Reply]:
+def _recorded_turns(log: Path) -> list[ModelReply]:
     """Tokens, cost and times belong to the first run, so they stay behind."""
     replies = [turn.reply for turn in read_episode(log).turns]
-    return [Reply(text=r.text, reasoning=r.reasoning, calls=r.calls, stop=r.stop) for r in replies]
+    return [
+        ModelReply(text=r.text, reasoning=r.reasoning, calls=r.calls, stop=r.stop) for r in replies
+    ]
 
 
-def _written_turns(path: Path) -> list[Reply]:
+def _written_turns(path: Path) -> list[ModelReply]:
     document = parse(read_source(path, "replay"))
     version = document.get("format", 1)
     if isinstance(version, int) and version != 1:
@@ -95,13 +97,13 @@ def _written_turns(path: Path) -> list[Reply]:
     ]
 
 
-def _turn(table: Any, number: int, folder: Path) -> Reply:
+def _turn(table: Any, number: int, folder: Path) -> ModelReply:
     _check(table, _TURN_KEYS, f"turn {number}")
     calls = []
     for index, call in enumerate(table.get("call", []), start=1):
         arguments = _arguments(call, f"turn {number}, call {index}", folder)
         calls.append(ToolCall(id=f"call_{number}_{index}", name=call["tool"], arguments=arguments))
-    return Reply(
+    return ModelReply(
         text=table.get("text", "").strip(),
         reasoning=table.get("reasoning", "").strip(),
         calls=calls,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from kettle.agent.tool_sets import SINGLE_TURN, SUBMIT
 from kettle.record.episode import Episode
-from kettle.record.events import TEXT, AutoSubmit, Ending, Reply, Stop, ToolCall
+from kettle.record.events import TEXT, AutoSubmit, Ending, ModelReply, Stop, ToolCall
 
 MAX_REPLY_BYTES = 4 << 20
 """As it is stored, which is about twice what the model wrote."""
@@ -22,7 +22,7 @@ OPENS_REASONING = re.compile(rf"\s*(?:<(?:{_TAGS})>|\[THINK\])")
 _CLOSES_REASONING = re.compile(rf"</(?:{_TAGS})>|\[/THINK\]")
 
 
-def prepared(reply: Reply, tool_set: str) -> Reply:
+def prepared(reply: ModelReply, tool_set: str) -> ModelReply:
     if (
         len(reply.calls) > MAX_CALLS
         or len(json.dumps(reply.model_dump(), default=str)) > MAX_REPLY_BYTES
@@ -67,7 +67,7 @@ def split_reasoning(text: str) -> tuple[str, str]:
     return "\n\n".join(blocks), text[at:].lstrip("\r\n") if blocks else text
 
 
-def _practice_run(reply: Reply) -> list[ToolCall]:
+def _practice_run(reply: ModelReply) -> list[ToolCall]:
     text = split_reasoning(reply.text)[1]
     is_bare_code = reply.stop is Stop.DONE and _BARE_MODEL.search(text)
     code = _fenced_code(text) or (text if is_bare_code else None)

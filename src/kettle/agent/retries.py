@@ -10,7 +10,7 @@ from kettle.agent.context import first_call, smaller_call
 from kettle.agent.limits import left_in
 from kettle.agent.providers.base import Halt, Provider, ProviderFault, output_limit
 from kettle.record.episode import Episode
-from kettle.record.events import Ending, Fault, FaultKind, Reply
+from kettle.record.events import Ending, Fault, FaultKind, ModelReply
 from kettle.sandbox.stopping import check_for_stop
 
 REQUEST_TIMEOUT_S = 3600.0
@@ -47,7 +47,7 @@ def ask(
     retry_policy: RetryPolicy,
     record: Callable[[Fault], None],
     clock: Callable[[], float] = time.monotonic,
-) -> Reply:
+) -> ModelReply:
     """The next reply, with its time. Raises Halt when there will be none."""
     agent, left_s = provider.agent, left_in(episode).seconds
     timeout_s = agent.request_timeout_s or REQUEST_TIMEOUT_S

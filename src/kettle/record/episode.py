@@ -11,9 +11,9 @@ from kettle.record.events import (
     Fault,
     Handling,
     Header,
+    ModelReply,
     Notice,
     Prompt,
-    Reply,
     Result,
     Resume,
     Step,
@@ -26,7 +26,7 @@ from kettle.record.verdict import Status, Verdict
 @dataclass
 class Turn:
     number: int
-    reply: Reply
+    reply: ModelReply
     faults: list[Fault]
     """The failed model calls that came before the reply."""
     results: list[Result] = field(default_factory=list)
@@ -79,7 +79,7 @@ class Episode:
     def apply(self, event: Step) -> None:
         """Raises ValueError for an event that cannot follow the ones before it."""
         match event:
-            case Reply():
+            case ModelReply():
                 self.turns.append(Turn(len(self.turns) + 1, event, self.faults))
                 self.faults = []
             case Result() if self.pending:

@@ -204,7 +204,7 @@ class Header(Stamped):
     rejudged: Rejudging | None = None
 
 
-class Reply(Stamped):
+class ModelReply(Stamped):
     """One finished model call. It opens a turn."""
 
     type: Literal["reply"] = "reply"
@@ -272,4 +272,4 @@ class Resume(Stamped):
     type: Literal["resume"] = "resume"
 
 
-Step = Reply | Result | AutoSubmit | Notice | Fault | End | Resume
+Step = ModelReply | Result | AutoSubmit | Notice | Fault | End | Resume

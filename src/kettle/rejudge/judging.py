@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kettle import __version__
-from kettle.agent.calls import SUBMIT
+from kettle.agent.tool_sets import SUBMIT
 from kettle.executor.base import Executor
 from kettle.record.bench import Task, ToolResult
 from kettle.record.episode import Episode

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from kettle.record.episode import Episode
 from kettle.record.escaping import showable
-from kettle.record.events import End, Fault, Header, Reply, Result, Step, Stop
+from kettle.record.events import End, Fault, Header, ModelReply, Result, Step, Stop
 from kettle.record.folder import RunFolder
 from kettle.record.summary import Summary
 from kettle.record.units import format_s
@@ -92,7 +92,7 @@ def _line(episode: Episode, event: Header | Step) -> Text | None:
             who = agent.model + (" (a replay: no model is called)" if agent.replay else "")
             setting = f"{who}, {event.backend}, {task.precision}, {task.device}"
             return Text.assemble((_short(task.problem), "bold"), "  ", (_short(setting), "dim"))
-        case Reply():
+        case ModelReply():
             return _reply_line(episode, event)
         case Result(result=result):
             word, colour = ("PASSED", "green") if result.passed else ("FAILED", "red")
@@ -105,7 +105,7 @@ def _line(episode: Episode, event: Header | Step) -> Text | None:
     return None
 
 
-def _reply_line(episode: Episode, reply: Reply) -> Text:
+def _reply_line(episode: Episode, reply: ModelReply) -> Text:
     limit = episode.header.limits.turns
     title = f"Turn {len(episode.turns)}" + (f" of {limit}" if limit else "")
     facts = [] if episode.header.agent.replay else [format_s(reply.seconds)]

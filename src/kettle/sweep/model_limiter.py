@@ -12,7 +12,7 @@ from kettle.agent.providers.prices import is_listed, list_price_usd
 from kettle.agent.retries import RetryPolicy
 from kettle.record.episode import Episode
 from kettle.record.errors import StatusError
-from kettle.record.events import Ending, FaultKind, Reply, Tokens
+from kettle.record.events import Ending, FaultKind, ModelReply, Tokens
 from kettle.record.verdict import Status
 from kettle.sandbox.stopping import check_for_stop
 from kettle.sweep.circuit_breaker import CircuitBreaker
@@ -82,7 +82,7 @@ class ModelLimiter:
             self.breaker.trip(f"the cap of ${self._budget.cap_usd:,g} is reached.")
         return self.breaker.reason is not None
 
-    def reply(self, episode: Episode, call: ModelCall, clock: EpisodeClock) -> Reply:
+    def reply(self, episode: Episode, call: ModelCall, clock: EpisodeClock) -> ModelReply:
         asked_s = time.monotonic()
         tokens = _estimate_tokens(episode)
         ceiling_usd = self._ceiling_usd(tokens, call)
@@ -127,7 +127,7 @@ class ModelLimiter:
                     return self._rate_limiter.start(now_s, tokens)
             time.sleep(min(wait_s or _WATCH_S, _WATCH_S))
 
-    def _priced(self, reply: Reply) -> Reply:
+    def _priced(self, reply: ModelReply) -> ModelReply:
         if not (self.model.prices and reply.tokens):
             return reply
         return reply.model_copy(update={"cost_usd": self.model.prices.cost_usd(reply.tokens)})
@@ -151,7 +151,7 @@ class LimitedProvider:
     def __post_init__(self) -> None:
         self.agent, self.secrets = self.limiter.provider.agent, self.limiter.provider.secrets
 
-    def reply(self, episode: Episode, call: ModelCall) -> Reply:
+    def reply(self, episode: Episode, call: ModelCall) -> ModelReply:
         return self.limiter.reply(episode, call, self.clock)
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from kettle.agent.secrets import Secrets
 from kettle.record.episode import Episode, Turn
-from kettle.record.events import Agent, Ending, FaultKind, Reply
+from kettle.record.events import Agent, Ending, FaultKind, ModelReply
 
 _PASSING = (FaultKind.RATE_LIMIT, FaultKind.SERVER, FaultKind.CONNECTION, FaultKind.BAD_REPLY)
 # The Messages API has no default of its own.
@@ -36,7 +36,7 @@ class Provider(Protocol):
     agent: Agent
     secrets: Secrets
 
-    def reply(self, episode: Episode, call: ModelCall) -> Reply:
+    def reply(self, episode: Episode, call: ModelCall) -> ModelReply:
         """Makes one model call, with no retry. Raises ProviderFault or Halt."""
 
     def close(self) -> None: ...

@@ -12,7 +12,7 @@ from kettle.agent.providers.http_provider import HttpProvider
 from kettle.agent.providers.transport import Api
 from kettle.agent.providers.usage import split_tokens
 from kettle.record.episode import Episode, Turn
-from kettle.record.events import FaultKind, Prompt, Reply, Stop, ToolCall
+from kettle.record.events import FaultKind, ModelReply, Prompt, Stop, ToolCall
 
 _STOPS = {"length": Stop.CUT_OFF, "content_filter": Stop.REFUSED}
 _SERVER_GAVE_UP = ("error", "abort", "insufficient_system_resource")
@@ -35,14 +35,14 @@ class ChatProvider(HttpProvider):
             "stream_options": {"include_usage": True},
         }
 
-    def _read(self, body: dict[str, Any], turn: int) -> Reply:
+    def _read(self, body: dict[str, Any], turn: int) -> ModelReply:
         choice = body["choices"][0]
         message, finish = choice["message"], choice.get("finish_reason")
         if finish in _SERVER_GAVE_UP:
             raise ProviderFault(FaultKind.SERVER, f"The server ended the reply with {finish!r}")
         tokens = split_tokens(body.get("usage"), "prompt_tokens", "completion_tokens")
         served = {"tokens": tokens, "served_model": body.get("model")}
-        return Reply.model_validate(dict(read_message(message, turn, finish)) | served)
+        return ModelReply.model_validate(dict(read_message(message, turn, finish)) | served)
 
 
 def opening(prompt: Prompt) -> list[dict[str, Any]]:
@@ -54,9 +54,9 @@ def tool_schemas(prompt: Prompt) -> list[dict[str, Any]]:
     return [{"type": "function", "function": tool.model_dump()} for tool in prompt.tools]
 
 
-def read_message(message: dict[str, Any], turn: int, finish: str | None = None) -> Reply:
+def read_message(message: dict[str, Any], turn: int, finish: str | None = None) -> ModelReply:
     """An assistant's message as a reply, without tokens or cost."""
-    return Reply(
+    return ModelReply(
         text=_text(message.get("content") or message.get("refusal")),
         reasoning=_text(message.get("reasoning_content") or message.get("reasoning")),
         calls=[
@@ -93,7 +93,7 @@ def _messages(turn: Turn) -> Iterator[dict[str, Any]]:
         yield {"role": "user", "content": turn.user_text}
 
 
-def _assistant_message(reply: Reply) -> dict[str, Any]:
+def _assistant_message(reply: ModelReply) -> dict[str, Any]:
     """The server's own message, mended only where servers refuse what they wrote themselves."""
     message = {"role": "assistant", **next(iter(reply.native), {"content": reply.text})}
     if native_calls := message.pop("tool_calls", None):

@@ -11,7 +11,7 @@ from kettle.agent.providers.faults import reading_reply
 from kettle.agent.providers.prices import list_price_usd
 from kettle.agent.providers.transport import Api, StreamReader, Transport
 from kettle.record.episode import Episode
-from kettle.record.events import Agent, Reply
+from kettle.record.events import Agent, ModelReply
 
 _MAX_TOKENS = 10**9
 
@@ -31,7 +31,7 @@ class HttpProvider(ABC):
     def close(self) -> None:
         self._transport.close()
 
-    def reply(self, episode: Episode, call: ModelCall) -> Reply:
+    def reply(self, episode: Episode, call: ModelCall) -> ModelReply:
         request = sendable(self._body(episode, call))
         with reading_reply(self.protocol):
             body = self._transport.request(request, type(self).reader(), call.timeout_s)
@@ -56,4 +56,4 @@ class HttpProvider(ABC):
         """The protocol's own fields. Those that are None are not sent."""
 
     @abstractmethod
-    def _read(self, body: dict[str, Any], turn: int) -> Reply: ...
+    def _read(self, body: dict[str, Any], turn: int) -> ModelReply: ...

@@ -12,7 +12,7 @@ from kettle.agent.providers.http_provider import HttpProvider
 from kettle.agent.providers.transport import Api
 from kettle.record.episode import Episode, Turn
 from kettle.record.errors import StatusError
-from kettle.record.events import Reply, Stop, Tokens, ToolCall
+from kettle.record.events import ModelReply, Stop, Tokens, ToolCall
 from kettle.record.verdict import Status
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
@@ -118,7 +118,7 @@ class MessagesProvider(HttpProvider):
             message = f"{self.model} cannot think in so few output tokens; allow 1,366 or more."
             raise StatusError(Status.BAD_PROBLEM, message)
 
-    def _read(self, body: dict[str, Any], turn: int) -> Reply:
+    def _read(self, body: dict[str, Any], turn: int) -> ModelReply:
         blocks, calls = body["content"], []
         for block in blocks:
             written = whole_characters(block.pop("partial_json", ""))
@@ -126,7 +126,7 @@ class MessagesProvider(HttpProvider):
                 arguments = written or (json.dumps(block["input"]) if block.get("input") else "")
                 block["input"] = object_or_none(arguments) or {}
                 calls.append(ToolCall(id=block["id"], name=block["name"], arguments=arguments))
-        return Reply(
+        return ModelReply(
             text="\n\n".join(b["text"] for b in blocks if b["type"] == "text"),
             reasoning="\n\n".join(b["thinking"] for b in blocks if b["type"] == "thinking"),
             calls=calls,

@@ -8,7 +8,7 @@ from kettle.agent.providers.http_provider import HttpProvider
 from kettle.agent.providers.transport import Api
 from kettle.agent.providers.usage import split_tokens
 from kettle.record.episode import Episode, Turn
-from kettle.record.events import FaultKind, Reply, Stop, ToolCall
+from kettle.record.events import FaultKind, ModelReply, Stop, ToolCall
 
 
 class _ResponseStream:
@@ -51,14 +51,14 @@ class ResponsesProvider(HttpProvider):
             "max_output_tokens": call.max_output_tokens,
         }
 
-    def _read(self, body: dict[str, Any], turn: int) -> Reply:
+    def _read(self, body: dict[str, Any], turn: int) -> ModelReply:
         if body.get("status") not in ("completed", "incomplete", None):
             raise ProviderFault(FaultKind.SERVER, f"The response's status is {body['status']}")
         output = body["output"]
         said = _parts(output, "message", "content")
         thought = _parts(output, "reasoning", "content") or _parts(output, "reasoning", "summary")
         tokens = split_tokens(body.get("usage"), "input_tokens", "output_tokens")
-        return Reply(
+        return ModelReply(
             text="\n\n".join(part.get("text") or part.get("refusal") or "" for part in said),
             reasoning="\n\n".join(part["text"] for part in thought),
             calls=[

@@ -12,7 +12,7 @@ from kettle.executor.base import Executor
 from kettle.problems.source import ProblemSource
 from kettle.record.bench import ToolResult
 from kettle.record.errors import StatusError
-from kettle.record.events import Ending, Handling, Header, Reply, Result, ToolCall
+from kettle.record.events import Ending, Handling, Header, ModelReply, Result, ToolCall
 from kettle.record.folder import RunFolder
 from kettle.record.log import EpisodeLog
 from kettle.report.pages import write_trace
@@ -40,7 +40,7 @@ class McpEpisode:
         log, start_s = self.log, time.monotonic()
         number = len(log.episode.turns) + 1
         call = ToolCall(id=f"call_{number}", name=name, arguments=json.dumps(arguments))
-        log.append(Reply(calls=[call]))
+        log.append(ModelReply(calls=[call]))
         try:
             result = await self.executor.run(lambda: self.bench.call(name, arguments))
         except BaseException as error:

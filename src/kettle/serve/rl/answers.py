@@ -9,7 +9,7 @@ from kettle.agent.providers.chat import read_message
 from kettle.agent.replies import OPENS_REASONING, split_reasoning
 from kettle.agent.tool_sets import SUBMIT
 from kettle.judge.candidate import Candidate
-from kettle.record.events import Reply
+from kettle.record.events import ModelReply
 
 Message = dict[str, Any]
 Completion = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -37,7 +37,7 @@ def as_message(given: object) -> Message:
     return message
 
 
-def read_reply(message: Message, turn: int, cut_off: bool = False) -> Reply:
+def read_reply(message: Message, turn: int, cut_off: bool = False) -> ModelReply:
     try:
         if isinstance(parts := message.get("content"), list):
             spoken = [part for part in parts if part.get("type") not in _REASONING_PARTS]

@@ -6,13 +6,13 @@ from typing import Literal
 
 from kettle.agent.json_values import object_or_none
 from kettle.record.episode import Turn
-from kettle.record.events import Reply, ToolCall
+from kettle.record.events import ModelReply, ToolCall
 from kettle.serve.rl.answers import Message
 
 ArgumentForm = Literal["object", "string"]
 
 
-def assistant_message(reply: Reply, form: ArgumentForm) -> Message:
+def assistant_message(reply: ModelReply, form: ArgumentForm) -> Message:
     message: Message = {"role": "assistant", "content": reply.text}
     if reply.reasoning:
         message["reasoning_content"] = reply.reasoning

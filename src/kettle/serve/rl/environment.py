@@ -23,7 +23,7 @@ from kettle.executor.choice import Remote
 from kettle.record import events
 from kettle.record.bench import Backend
 from kettle.record.episode import Episode
-from kettle.record.events import TEXT, End, Ending, Header, Reply
+from kettle.record.events import TEXT, End, Ending, Header, ModelReply
 from kettle.record.folder import RunFolder
 from kettle.record.log import EpisodeLog
 from kettle.record.verdict import Verdict
@@ -139,7 +139,7 @@ class Environment:
                 message = "The trainer left the episode before its end."
                 loop.log.append(End(ending=Ending.INTERRUPTED, message=message))
 
-    def _read(self, message: Message, episode: Episode, cut_off: bool) -> Reply:
+    def _read(self, message: Message, episode: Episode, cut_off: bool) -> ModelReply:
         header = episode.header
         reply = prepared(read_reply(message, len(episode.turns) + 1, cut_off), header.tool_set)
         calls = reply.calls
