@@ -67,4 +67,4 @@ def test_the_chances_of_choice_are_those_of_every_draw(merits, k):
         for i in best:
             expected[i] += 1 / len(best) / len(draws)
     expected = expected if draws else [float("nan")] * len(merits)
-    assert chances_of_choice(merits, k) == pytest.approx(expected, nan_ok=True)
+    assert chances_of_choice(tuple(merits), k) == pytest.approx(expected, nan_ok=True)

@@ -110,15 +110,13 @@ class _Rejudger:
         }
 
     def _task(self, job: RejudgeJob, bench: Workbench) -> Task | Verdict:
-        """The problem as the new judge sets it, or why it cannot. A bad problem is tried once."""
+        """The problem as the new judge sets it, or why it cannot. It is tried once for all samples."""
         key = (job.problem, job.options.for_problem())
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._tasks:
                 try:
                     self._tasks[key] = bench.task()
                 except StatusError as error:
-                    if error.status is not Status.BAD_PROBLEM:
-                        return verdict_of(error)
                     self._tasks[key] = verdict_of(error)
         task = self._tasks[key]
         if isinstance(task, Task) and self.devices and task.device not in self.devices:

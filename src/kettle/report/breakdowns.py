@@ -1,6 +1,6 @@
 """Stacked bars, one for each model: the tools that it calls, and why its kernels stall."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -38,7 +38,8 @@ class Breakdown:
 
 def commonest(amounts: Iterable[Mapping[str, float]]) -> list[str]:
     """The names that get a colour. It is taken over the whole run, so that boards agree."""
-    return sorted(name for name, _ in _totals(amounts).most_common(_COLOURS))
+    totals = _totals(amounts)
+    return sorted(sorted(totals, key=totals.__getitem__)[-_COLOURS:])
 
 
 def tool_use(series: Sequence[Series], tools: Sequence[str]) -> Breakdown:
@@ -66,10 +67,11 @@ def stalls(series: Sequence[Series], reasons: Sequence[str]) -> Breakdown:
     return Breakdown("Warp stalls", caption if bars else "No profile has hardware counters.", bars)
 
 
-def _totals(amounts: Iterable[Mapping[str, float]]) -> Counter[str]:
-    totals = Counter[str]()
+def _totals(amounts: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    totals = defaultdict[str, float](float)
     for each in amounts:
-        totals.update(each)
+        for name, amount in each.items():
+            totals[name] += amount
     return totals
 
 

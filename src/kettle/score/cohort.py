@@ -1,6 +1,7 @@
 """The figures of a set of judged episodes, with each problem weighing the same."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -142,17 +143,16 @@ class Cohort:
     def _of_k_samples(self, columns: dict[str, Floats]) -> dict[str, Floats]:
         """The figures whose names end in @k, up to the samples that most variants have."""
         starts, found = self._nesting[0], {}
-        spans = list(pairwise([*starts.tolist(), len(self.rows)]))
-        usual = min(multimode(end - start for start, end in spans))
         merits, chosen = [_merit(row) for row in self.rows], (*_FAST, "speedup")
+        ranks = [_ranks(merits[a:b]) for a, b in pairwise([*starts.tolist(), len(merits)])]
+        usual = min(multimode(map(len, ranks)))
         values = np.column_stack([columns[name] for name in chosen])
         for k in sorted({usual, *(k for k in _KS if k < usual)}):
             found[f"pass@{k}"] = _chances_of_any(columns["correct"], starts, k)
             if k == 1:
                 continue
-            weights = np.zeros(len(merits))
-            for start, end in spans if self._practised else ():
-                weights[start:end] = statistics.chances_of_choice(merits[start:end], k)
+            chances = [p for each in ranks for p in statistics.chances_of_choice(each, k)]
+            weights = np.array(chances) * self._practised
             means = statistics.weighted_means(values, weights, starts)
             found |= {f"{name}@{k}": mean for name, mean in zip(chosen, means.T, strict=True)}
             found[f"any_fast_1@{k}"] = _chances_of_any(columns["fast_1"], starts, k)
@@ -173,6 +173,12 @@ def _merit(row: EpisodeRow) -> float:
     if row.ending != Ending.SUBMITTED:
         return -2.0
     return -0.5 if row.practice is None else row.practice
+
+
+def _ranks(merits: list[float]) -> tuple[int, ...]:
+    """Only their order matters, and the same few orders come again and again."""
+    ordered = sorted(merits)
+    return tuple(bisect_left(ordered, merit) for merit in merits)
 
 
 def _chances_of_any(hits: Floats, starts: Indices, k: int) -> Floats:

@@ -43,7 +43,8 @@ def pass_at_k(samples: int, correct: int, k: int) -> float:
     return 1 - math.comb(samples - correct, k) / math.comb(samples, k)
 
 
-def chances_of_choice(merits: Sequence[float], k: int) -> list[float]:
+@lru_cache(maxsize=4096)
+def chances_of_choice(merits: tuple[float, ...], k: int) -> list[float]:
     """For each sample, the chance that it is the best by merit of k drawn without replacement.
 
     Samples of equal merit share their chance. All are NaN where there are fewer than k.
