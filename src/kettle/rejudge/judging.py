@@ -110,7 +110,7 @@ class _Rejudger:
         }
 
     def _task(self, job: RejudgeJob, bench: Workbench) -> Task | Verdict:
-        """The problem as the new judge sets it, or why it cannot. It is tried once for all samples."""
+        """The problem as the new judge sets it, or why it cannot. One try serves all samples."""
         key = (job.problem, job.options.for_problem())
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._tasks:
