@@ -206,7 +206,23 @@ CONSTRUCTS = [
     ),
 ]
 
-# Its header includes cuBLAS's, which only a full toolkit or a CUDA build of torch brings.
+# These cannot be split, so nvcc reads all of the file.
+UNSPLIT = [
+    Construct(
+        "defined_by_macro",
+        "#define MAKE_@(name) __global__ void name(const float* in, float* out) \\\n"
+        "{ out[threadIdx.x] = 2 * in[threadIdx.x]; }\nMAKE_@(k_@)\n",
+        LAUNCH,
+        doubled,
+    ),
+    Construct(
+        "device_lambda",
+        "template <class F>\n" + kernel("f(i);", "__global__ void k_@(F f)"),
+        "k_@<<<1, 256>>>([=] __device__ (int i) { out[i] = 2 * in[i]; });",
+        doubled,
+    ),
+]
+
 CONTEXT = Construct(
     "context",
     "#include <ATen/cuda/CUDAContext.h>\n" + kernel(DOUBLE),

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from kettle.build.builder import Builder
 from kettle.build.cache import Cache
 from kettle.build.commands import plain_cxx
 from kettle.build.flags import host_flags
-from kettle.build.prebuilt import Prebuilt
+from kettle.build.prebuilt import CORE, Prebuilt
 from kettle.build.spec import ExtensionSpec
 from kettle.build.toolchain import find_toolchain
 from kettle.sandbox.command import run_confined
@@ -55,11 +56,43 @@ def test_openmp_and_vector_flags_reach_the_code(builder, load):
 def test_one_precompiled_header_serves_every_level(cache, tmp_path, level):
     toolchain = find_toolchain(cuda=False)
     flags = host_flags(level, toolchain.torch.standard)
-    header = Prebuilt(Cache(cache / "build", 8 << 30), toolchain).header_flags(flags)
+    header = Prebuilt(Cache(cache / "build", 8 << 30), toolchain).header_flags(CORE, flags)
     (tmp_path / "a.cpp").write_text("#error stop")
     command = [*plain_cxx(toolchain), *header, *level, "-H", "-Wfatal-errors", "-c", "a.cpp"]
     listing = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
     assert listing.startswith("! "), listing[:500]
+
+
+def test_the_core_has_the_operators_that_a_source_names(builder, load):
+    source = """
+    #include <cassert>
+    std::vector<torch::Tensor> f(torch::Tensor x) {
+      assert(false);
+      auto y = torch::full({2}, 2, torch::kF64), z = torch::empty_like(x);
+      at::mul_out(z, sqrt(x), 1 + y.to(torch::kFloat32));
+      return {y, torch::relu_(z), torch::cat({x, z})};
+    }
+    void bind(pybind11::module_& m) { m.def("f", &f); }
+    PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { bind(m); }"""
+    result = build(builder, source, None, extra_cflags=["-DNDEBUG"])
+    assert b"make_variable" not in Path(result.library).read_bytes()
+    assert result.extension.path == "fast"
+    y, z, both = load(result).f(torch.tensor([4.0, 9.0]))
+    assert (y.dtype, z.tolist(), both.tolist()) == (torch.float64, [6, 9], [4, 9, 6, 9])
+
+
+@pytest.mark.parametrize(
+    "truth",
+    [
+        "torch::tensor({1.5}).dtype() == torch::kFloat"
+        " && torch::ones({1}, torch::requires_grad(true)).requires_grad()",
+        "c10::IValue(3).toInt() == 3",
+    ],
+)
+def test_what_the_core_lacks_gets_all_of_aten(builder, load, truth):
+    result = build(builder, f"bool f() {{ return {truth}; }}")
+    assert result.extension.path == "fast"
+    assert load(result).f()
 
 
 def test_a_compile_error_is_short_placed_and_cached(builder):
@@ -90,7 +123,7 @@ def test_a_library_with_no_module_needs_is_python_module_off(builder):
     assert torch.ops.kettle_test.three() == 3
 
 
-def test_names_that_only_the_full_headers_have_are_left_to_stock(cache):
+def test_the_names_of_the_full_headers_are_known(cache):
     names = Prebuilt(Cache(cache / "build", 8 << 30), find_toolchain(False)).vocabulary(cuda=False)
     assert {"torch::autograd::Function", "torch::nn", "PyObject", "INT_MAX"} <= names
     assert not {"batch_size", "torch::tuple", "threadIdx"} & names

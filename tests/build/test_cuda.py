@@ -6,10 +6,20 @@ import pytest
 import torch
 
 from kettle.build.spec import ExtensionSpec
-from tests.build.constructs import CONSTRUCTS, CONTEXT, LAUNCH, Construct, doubled, kernel, spec_of
+from tests.build.constructs import (
+    CONSTRUCTS,
+    CONTEXT,
+    LAUNCH,
+    UNSPLIT,
+    Construct,
+    doubled,
+    kernel,
+    spec_of,
+)
 
 pytestmark = pytest.mark.usefixtures("nvcc")
 PLAIN = CONSTRUCTS[0]
+LAMBDAS = {"extra_cuda_cflags": ["--extended-lambda"]}
 
 BROKEN = """\
 source = '''
@@ -27,10 +37,17 @@ torch::Tensor f(torch::Tensor x) {
 
 def test_every_construct_takes_the_fast_path(builder):
     flags = ["-O3", "--use_fast_math", "-Xptxas", "-v"]
-    result = builder.build(spec_of(CONSTRUCTS, extra_cuda_cflags=flags), "", arch="sm_90a")
+    result = builder.build(
+        spec_of([*CONSTRUCTS, CONTEXT], extra_cuda_cflags=flags), "", arch="sm_90a"
+    )
     assert (result.status, result.extension.fallback_reason) == ("built", None), result
     assert result.loadable == (torch.version.cuda is not None)
     assert b"sm_90a" in Path(result.library).read_bytes()
+
+
+def test_what_cannot_be_split_is_still_built_without_the_full_headers(builder):
+    result = builder.build(spec_of(UNSPLIT, **LAMBDAS), "")
+    assert (result.status, result.extension.fallback_reason) == ("built", None), result
 
 
 def test_own_architecture_flags_replace_the_default(builder):
@@ -93,14 +110,14 @@ def arch():
 
 @pytest.fixture(scope="module")
 def built(builder, arch):
-    table = [*CONSTRUCTS, CONTEXT]
+    table = [*CONSTRUCTS, *UNSPLIT, CONTEXT]
     with ThreadPoolExecutor(len(table)) as pool:
-        results = pool.map(lambda each: builder.build(spec_of([each]), "", arch), table)
+        results = pool.map(lambda each: builder.build(spec_of([each], **LAMBDAS), "", arch), table)
         return dict(zip((each.name for each in table), results, strict=True))
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("construct", [*CONSTRUCTS, CONTEXT], ids=lambda each: each.name)
+@pytest.mark.parametrize("construct", [*CONSTRUCTS, *UNSPLIT, CONTEXT], ids=lambda each: each.name)
 def test_values_on_the_device(built, load, construct):
     result = built[construct.name]
     assert result.extension.fallback_reason is None

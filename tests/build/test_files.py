@@ -89,3 +89,31 @@ def test_an_arch_list_enables_hoppers_instructions(builder, tmp_path, monkeypatc
         spec = ExtensionSpec.from_load("a", paths, is_python_module=False)
         statuses.append(builder.build(spec, "").status)
     assert statuses == ["built", "compile_error"]
+
+
+SEVERAL = {
+    "scale.cuh": """#pragma once
+        #include <torch/types.h>
+        namespace {
+        template <int N> __global__ void k(float* x) { x[threadIdx.x] *= N * BY; }
+        }
+        torch::Tensor NAME(torch::Tensor x) { k<1><<<1, 4>>>(x.data_ptr<float>()); return x; }""",
+    "two.cu": '#define BY 2\n#define NAME two\n#include "scale.cuh"',
+    "three.cu": '#define BY 3\n#define NAME three\n#include "scale.cuh"',
+    "bind.cpp": """#include <torch/extension.h>
+        torch::Tensor two(torch::Tensor), three(torch::Tensor);
+        PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("two", &two).def("three", &three); }""",
+}
+
+
+def test_cuda_files_with_a_header_take_the_fast_path(builder, tmp_path, nvcc):
+    result = builder.build(ExtensionSpec.from_load("a", write(tmp_path, SEVERAL)), "")
+    assert (result.status, result.extension.fallback_reason) == ("built", None), result
+
+
+@pytest.mark.gpu
+def test_each_cuda_file_keeps_its_own_private_kernels(builder, load, tmp_path):
+    arch = "sm_{}{}".format(*torch.cuda.get_device_capability())
+    module = load(builder.build(ExtensionSpec.from_load("a", write(tmp_path, SEVERAL)), "", arch))
+    got = [each(torch.ones(4, device="cuda"))[0].item() for each in (module.two, module.three)]
+    assert got == [2, 3]

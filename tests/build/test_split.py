@@ -67,6 +67,8 @@ def test_each_declaration_goes_to_its_side(source, host, device):
         ("void f() { thrust::sort(a, b); }", "host code uses thrust"),
         ("void f() { auto g = [] __device__ () {}; }", "host code uses __device__"),
         ("#define MAKE(n) __global__ void n() {}", "a macro defines a kernel"),
+        ("using G = cutlass::Gemm; void f() { G g; }", "host code uses G"),
+        ("CUTLASS_DEVICE void f() {}", "host code uses CUTLASS_DEVICE"),
         ("__managed__ int x;", "__managed__"),
         (KERNEL + "void f() { k(0); }", "without a launch configuration"),
         ("void g() {} void f() { g<<<1, 1>>>(); }", "a host function is launched"),

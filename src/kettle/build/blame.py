@@ -22,15 +22,18 @@ _UNKNOWN_NAME = [
     )
 ]
 _ALWAYS_DOUBTFUL = re.compile(
-    r"kettle|KETTLE|pybind11|incomplete|undefined type|forward declaration|internal compiler"
-    r"|must be a (?:class or )?namespace name|expected namespace-name|literal operator"
-    r"|declared void|expected constructor, destructor|explicit type is missing|no storage class"
-    r"|unnamed_"
+    r"kettle|KETTLE|internal compiler|must be a (?:class or )?namespace name"
+    r"|explicit type is missing|no storage class|unnamed_"
 )
 # g++ sees CUDA's types without what nvcc adds to them, and nvcc sees torch's without their maths.
 _DOUBTFUL_ON_HOST = re.compile(r"__half|__nv_|\bcuda[A-Z]\w*\(|'const void\*'")
+_BEYOND_CORE = re.compile(
+    r"kettle_bindings|pybind11|incomplete|undefined type|forward declaration|literal operator"
+    r"|expected namespace-name|declared void|expected constructor, destructor|TensorIndex|c10::List"
+)
 _DOUBTFUL_ON_DEVICE = re.compile(r"\b(?:c10|at|torch)::")
 _FROM_HOST_LIBRARY = re.compile(r"(make_)?cu(blas|dnn|fft|sparse|[A-Z])|CU[A-Z]|C10_|AT_")
+_CLASH = re.compile(r"redefinition|redeclar|conflicting|ambiguous")
 _TORCH = ("torch", "at", "c10", "torch::headeronly")
 
 
@@ -52,21 +55,46 @@ class Blame:
         if error.line is None:
             return self.on_device and " uses too much " in error.message
         doubtful = _DOUBTFUL_ON_DEVICE if self.on_device else _DOUBTFUL_ON_HOST
-        if _ALWAYS_DOUBTFUL.search(error.message) or doubtful.search(error.message):
+        if any(each.search(error.message) for each in (_ALWAYS_DOUBTFUL, _BEYOND_CORE, doubtful)):
             return False
         if error.line in self.doubtful_lines:
             return False
-        found = next(filter(None, (each.search(error.message) for each in _UNKNOWN_NAME)), None)
-        return found is None or not self._may_exist(found["name"], found.groupdict().get("scope"))
+        if error.in_header and _CLASH.search(error.message):
+            return False
+        found = _unknown_name(error)
+        return found is None or not self._may_exist(*found)
 
-    def _may_exist(self, name: str, scope: str | None) -> bool:
-        scope, _, name = (f"{scope}::{name}" if scope else name).rpartition("::")
+    def wants_more_headers(self, error: CompilerError) -> bool:
+        """Whether g++ may have failed only because it had a part of torch's headers."""
+        if error.line is None or _BEYOND_CORE.search(error.message):
+            return "No such file" not in error.message
+        if error.in_header and _CLASH.search(error.message):
+            return True
+        found = _unknown_name(error)
+        if found is None or found[1] in self.removed:
+            return False
+        return self._is_declared(*found) or bool(_FROM_HOST_LIBRARY.match(found[1]))
+
+    def _may_exist(self, scope: str, name: str) -> bool:
         if self.lost_headers or name in self.removed or name.startswith("__builtin"):
             return True
         if self.on_device and (scope.startswith(_TORCH) or _FROM_HOST_LIBRARY.match(name)):
             return True
+        return self._is_declared(scope, name)
+
+    def _is_declared(self, scope: str, name: str) -> bool:
         if not scope and self.opens_namespaces:
             return any(known.endswith(f"::{name}") or known == name for known in self.vocabulary())
         top, _, rest = scope.partition("::")
         scopes = [f"{each}::{rest}".rstrip(":") for each in _TORCH] if top in _TORCH else [scope]
         return any(f"{each}::{name}".lstrip(":") in self.vocabulary() for each in scopes)
+
+
+def _unknown_name(error: CompilerError) -> tuple[str, str] | None:
+    """The scope and the name that the compiler did not know."""
+    found = next(filter(None, (each.search(error.message) for each in _UNKNOWN_NAME)), None)
+    if found is None:
+        return None
+    full = "::".join(filter(None, [found.groupdict().get("scope"), found["name"]]))
+    scope, _, name = full.rpartition("::")
+    return scope, name

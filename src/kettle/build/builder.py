@@ -17,13 +17,13 @@ from kettle.build.cache import Cache, digest
 from kettle.build.commands import LIBRARY, Commands
 from kettle.build.cutlass import find_cutlass
 from kettle.build.directory import CORES, BuildDirectory
-from kettle.build.eligibility import uses_torch
-from kettle.build.fast import FastBuild
+from kettle.build.fast import build_fast
 from kettle.build.flags import HostFlags
+from kettle.build.host_headers import uses_torch
 from kettle.build.inputs import build_variables, outside_inputs
 from kettle.build.lines import candidate_line, file_line, unit_line
 from kettle.build.outcome import CompilerError, Declined, MachineFault, Outcome, Unfinished
-from kettle.build.prebuilt import Prebuilt, source_digest
+from kettle.build.prebuilt import ATEN, CORE, Prebuilt, source_digest
 from kettle.build.spec import ExtensionSpec
 from kettle.build.stock import build_stock
 from kettle.build.toolchain import check_arch, find_toolchain
@@ -92,8 +92,10 @@ class Builder:
             prebuilt = Prebuilt(self._cache, find_toolchain(cuda))
             # The longest first, for a machine with too few cores to run them all at once.
             jobs: list[Callable[[], object]] = [
-                lambda: prebuilt.header_flags(HostFlags((), ())),
+                lambda: prebuilt.header_flags(ATEN, HostFlags((), ())),
                 prebuilt.runtime,
+                lambda: prebuilt.header_flags(CORE, HostFlags((), ())),
+                prebuilt.library_stubs,
                 lambda: prebuilt.vocabulary(cuda),
                 lambda: prebuilt.vocabulary(cuda=False),
             ]
@@ -129,7 +131,7 @@ class Builder:
         prebuilt = Prebuilt(self._cache, commands.toolchain)
         try:
             with _directory(entry) as directory:
-                return Outcome(errors=FastBuild(commands, directory, prebuilt).run())
+                return build_fast(commands, directory, prebuilt)
         except Declined as reason:
             with _directory(entry) as directory:
                 return Outcome(errors=build_stock(commands, directory), fallback_reason=str(reason))

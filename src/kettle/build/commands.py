@@ -58,7 +58,12 @@ class Commands:
         host = ",".join(["-fPIC", _NO_SHARED_STATICS, *_PLAIN_DIAGNOSTICS])
         return [*command, "-lineinfo", "-Xcompiler", host, *own]
 
-    def link(self, objects: Sequence[str]) -> list[str]:
+    def stock(self, file: str) -> list[str]:
+        own = shell_words(self.spec.extra_cflags)
+        return self.nvcc() if file.endswith(".cu") else [*self.cxx(), *own]
+
+    def link(self, objects: Sequence[str], stubs: Path | None = None) -> list[str]:
+        """`stubs` is a folder of empty libraries that stand in for torch's."""
         torch, cuda = self.toolchain.torch, self.spec.needs_cuda
         libraries = ["-lc10", "-ltorch_cpu", "-ltorch", "-ltorch_python"]
         if cuda and torch.has_cuda:
@@ -70,6 +75,8 @@ class Commands:
         listing = "-Wl,-z,defs,--warn-unresolved-symbols"
         own = [self._from_wheel(flag) for flag in shell_words(self.spec.extra_ldflags)]
         start = [self.toolchain.cxx.path, *objects, "-shared", listing, *own]
+        if stubs:
+            start += [f"-L{stubs}", "-Wl,--no-as-needed,--no-demangle"]
         return [*start, f"-L{torch.root / 'lib'}", *libraries, "-o", LIBRARY]
 
     def _common(self) -> list[str]:

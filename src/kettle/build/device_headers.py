@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from kettle.build.tokens import Token, all_tokens, apply, erase, scan, spell, words
+from kettle.build.tokens import Token, all_tokens, include_lines, spell, without_includes, words
 
 _ALWAYS = ("cassert", "cfloat", "climits", "cstdint", "cstdio", "limits", "type_traits")
 # Each header is one that torch/types.h includes, so nothing compiles that would not with it.
@@ -26,9 +26,9 @@ _STANDARD_BY_USE = {
 }
 # Any other header stays, at the price of parsing it: it may hold something for device code.
 _FOR_HOST = re.compile(
-    r"torch/(extension|torch|types|all|library|cuda|script)\.h|pybind11/.*|cuda\.h"
+    r"torch/(extension|torch|types|all|library|cuda|script)\.h|pybind11/.*|torch/csrc/.*|Python\.h|cuda\.h"
     r"|ATen/(ATen|Dispatch|Parallel|Tensor|TensorUtils|Functions|NativeFunctions|ops/\w+)\.h"
-    r"|(ATen|c10)/cuda/(CUDA(Context|Guard|Stream|Exception|Blas|GeneratorImpl)|Exceptions)\.h"
+    r"|(ATen|c10)/cuda/(CUDA(Context|ContextLight|Guard|Stream|Exception|Blas|GeneratorImpl)|Exceptions|EmptyTensor)\.h"
     r"|c10/util/(Optional|Exception)\.h|(cublas(_v2|Lt)?|cudnn|cusparse|cusolverDn|cufft)\.h"
     r"|iostream|sstream|vector|string|stdexcept|(unordered_)?(map|set)|chrono"
 )
@@ -59,10 +59,7 @@ def needs_host(tokens: Sequence[Token]) -> bool:
 
 def trim(source: str) -> str:
     """The source without the includes that only host code needs."""
-    unneeded = (
-        each.tokens for each in scan(source)[1] if each.header and _FOR_HOST.fullmatch(each.header)
-    )
-    return apply(source, [edit for tokens in unneeded for edit in erase(tokens)])
+    return without_includes(source, _FOR_HOST.fullmatch)
 
 
 def prelude(source: str) -> str:
@@ -72,7 +69,7 @@ def prelude(source: str) -> str:
     headers = [*_ALWAYS, *(name for name, use in _BY_USE.items() if _any_match(use, used))]
     if "std" in used:
         headers += [name for name, use in _STANDARD_BY_USE.items() if use & used]
-    lines = [f"#include <{name}>" for name in headers]
+    lines = include_lines(headers)
     if used & {"at", "c10", "torch"}:
         lines += ["namespace c10 {}", "namespace at { using namespace c10; }"]
         lines += ["namespace torch { using namespace at; }"]

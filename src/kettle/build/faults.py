@@ -10,9 +10,10 @@ from dataclasses import replace
 
 from kettle.build.commands import Commands
 from kettle.build.cutlass import GET_CUTLASS
-from kettle.build.eligibility import included, uses_torch
+from kettle.build.host_headers import uses_torch
 from kettle.build.outcome import CompilerError, MachineFault
 from kettle.build.spec import ExtensionSpec
+from kettle.build.tokens import included
 
 StockBuild = Callable[[Commands], Sequence[CompilerError]]
 

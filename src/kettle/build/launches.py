@@ -8,7 +8,7 @@ from kettle.build.tokens import CLOSERS, Edit, Token, closing, erase, spell
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchSyntax:
     kernel: Sequence[Token]
     configuration: Sequence[Token]
     """From `<<<` to the last `>`."""
@@ -26,14 +26,16 @@ class Launch:
         ]
 
 
-def launches(tokens: Sequence[Token]) -> Iterator[Launch]:
+def launches(tokens: Sequence[Token]) -> Iterator[LaunchSyntax]:
     for at, token in enumerate(tokens):
         if token.text == "<<<" and at > 0 and tokens[at - 1].text != "operator":
             arguments = _arguments_start(tokens, at)
             end = closing(tokens, arguments)
             if end is None:
                 raise Declined("a launch's arguments are not closed")
-            yield Launch(tokens[_kernel_start(tokens, at) : at], tokens[at:arguments], tokens[end])
+            yield LaunchSyntax(
+                tokens[_kernel_start(tokens, at) : at], tokens[at:arguments], tokens[end]
+            )
 
 
 def _arguments_start(tokens: Sequence[Token], at: int) -> int:

@@ -1,7 +1,9 @@
 """Linking, and the failures that would otherwise wait until the library is imported."""
 
+import functools
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from kettle.build.commands import LIBRARY, Commands
 from kettle.build.diagnostics import link_errors, undefined_symbols
@@ -26,14 +28,41 @@ def link(
     done = directory.run(commands.link(objects))
     if done.returncode != 0:
         return link_errors(done.output)
-    library = directory.folder / LIBRARY
-    if library.is_symlink() or not library.is_file():
-        return [CompilerError(message="the linker wrote no library; check extra_ldflags")]
-    init = f"PyInit_{commands.module}\0".encode()
-    if commands.spec.is_python_module and init not in library.read_bytes():
-        return [CompilerError(message=_NO_MODULE.format(commands.spec.name))]
+    if unusable := _unusable(commands, directory):
+        return [CompilerError(message=unusable)]
     missing = (name for name in undefined_symbols(done.output) if not _supplied(name, commands))
     return [_never_defined(symbol, commands.spec.files()) for symbol in missing]
+
+
+def link_quickly(
+    commands: Commands, directory: BuildDirectory, objects: Sequence[str], stubs: Path
+) -> bool:
+    """Whether it linked, without the second that the linker takes to read torch's libraries.
+
+    Empty libraries of the same names take their place, and a list tells what the real ones have.
+    """
+    done = directory.run(commands.link(objects, stubs))
+    if done.returncode != 0 or _unusable(commands, directory):
+        return False
+    exported = _exported(stubs, commands.spec.needs_cuda)
+    wanted = undefined_symbols(done.output)
+    return all(name in exported or _SUPPLIED.fullmatch(name) for name in wanted)
+
+
+@functools.lru_cache(maxsize=2)
+def _exported(stubs: Path, cuda: bool) -> frozenset[str]:
+    lists = [path for path in stubs.glob("*.symbols") if cuda or "cuda" not in path.name]
+    return frozenset(name for path in lists for name in path.read_text().split())
+
+
+def _unusable(commands: Commands, directory: BuildDirectory) -> str | None:
+    library = directory.folder / LIBRARY
+    if library.is_symlink() or not library.is_file():
+        return "the linker wrote no library; check extra_ldflags"
+    init = f"PyInit_{commands.module}\0".encode()
+    if commands.spec.is_python_module and init not in library.read_bytes():
+        return _NO_MODULE.format(commands.spec.name)
+    return None
 
 
 def base_name(symbol: str) -> str:

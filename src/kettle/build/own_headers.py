@@ -21,6 +21,10 @@ _LIBRARY_MARKS = (
 _ORIGIN = re.compile(r"// kettle: line (\d+) of (.*)")
 
 
+def is_library(folder: str) -> bool:
+    return any(os.path.exists(f"{folder}/{mark}") for mark in _LIBRARY_MARKS)
+
+
 def origin(lines: Sequence[str], line: int) -> str | None:
     """Such as `kernel.cuh:12`, for a line of a source that was read from a file."""
     for at in reversed(range(min(line - 1, len(lines)))):
@@ -34,11 +38,7 @@ class HeaderInliner:
 
     def __init__(self, include_paths: Sequence[str]) -> None:
         self._given = [Path(path) for path in include_paths]
-        self._libraries = [
-            folder
-            for folder in self._given
-            if any(os.path.exists(folder / mark) for mark in _LIBRARY_MARKS)
-        ]
+        self._libraries = [Path(path) for path in include_paths if is_library(path)]
         self._still_searched: list[Path] = []
         self._done: set[Path] = set()
         self._guards: dict[Path, str] = {}

@@ -1,4 +1,4 @@
-"""What all fast builds share: the precompiled header, the bindings' runtime, torch's names."""
+"""What all fast builds share: precompiled headers, the bindings' runtime, torch's names."""
 
 import functools
 import os
@@ -17,6 +17,8 @@ from kettle.build.toolchain import Toolchain, Toolkit
 from kettle.build.vocabulary import declared_names
 
 NATIVE = Path(__file__).with_name("native")
+CORE, ATEN = "core.h", "aten.h"
+_TORCH_LIBRARIES = ("c10", "torch_cpu", "torch", "torch_python", "c10_cuda", "torch_cuda")
 # Some distributions define it along with -O, which would tie the header to the level.
 _ANY_LEVEL = "-U_FORTIFY_SOURCE"
 _AS_IF_OPTIMISED = ("-D__OPTIMIZE__", "-U__NO_INLINE__")
@@ -29,6 +31,12 @@ def source_digest(*patterns: str) -> str:
     """Of this package's own files, so that a new version never reads an old one's entries."""
     paths = sorted(path for each in patterns for path in NATIVE.parent.glob(each) if path.is_file())
     return digest([path.read_bytes() for path in paths])
+
+
+def with_own_includes(command: Sequence[str], header: str) -> list[str]:
+    """The core's stand-ins must come before torch's folders."""
+    folders = [NATIVE / "shims", NATIVE] if header == CORE else [NATIVE]
+    return [command[0], *system_includes(folders), *command[1:]]
 
 
 def processor(flags: Sequence[str]) -> str:
@@ -46,18 +54,21 @@ class Prebuilt:
     cache: Cache
     toolchain: Toolchain
 
-    def header_flags(self, flags: HostFlags) -> list[str]:
-        """The flags that load the precompiled header, which is made if it is absent.
+    def header_flags(self, header: str, flags: HostFlags) -> list[str]:
+        """The flags that load CORE or ATEN, precompiled. It is made if it is absent.
 
         g++ generates code at each file's own level, and checks only that the macros agree. So
         one header serves every level, unless other flags may have let intrinsics into it: those
         are written for the level that the macros state.
         """
         own, added = self._header_for(flags)
-        key = self._key("header", source_digest("native/prefix.h", "native/bindings.h"), own)
-        entry, _ = self.cache.get(key, lambda folder: self._make_header(folder, own))
-        search = system_includes([NATIVE])
-        return [*search, _ANY_LEVEL, *added, "-Winvalid-pch", "-include", f"{entry}/prefix.h"]
+        key = self._key(
+            "header",
+            source_digest(f"native/{header}", "native/bindings.h", "native/shims/*/*"),
+            own,
+        )
+        entry, _ = self.cache.get(key, lambda folder: self._make_header(folder, header, own))
+        return [_ANY_LEVEL, *added, "-Winvalid-pch", "-include", f"{entry}/{header}"]
 
     def _header_for(self, flags: HostFlags) -> tuple[list[str], Sequence[str]]:
         """The flags to make the header with, and those that a file then needs to accept it.
@@ -91,6 +102,10 @@ class Prebuilt:
         key = self._key("runtime", source_digest("native/runtime.cpp"), [])
         return self.cache.get(key, self._make_runtime)[0] / "runtime.o"
 
+    def library_stubs(self) -> Path:
+        """For each of torch's libraries: an empty one of its name, and a list of its symbols."""
+        return self.cache.get(self._key("stubs", "", _TORCH_LIBRARIES), self._make_stubs)[0]
+
     def vocabulary(self, cuda: bool) -> frozenset[str]:
         """The names that the stock build's headers declare, under nvcc or under g++."""
         toolkit = self.toolchain.toolkit if cuda else None
@@ -103,14 +118,22 @@ class Prebuilt:
         shared = source_digest("native/runtime.h")
         return f"{kind}-{digest(tools, shared, sources, flags, processor(flags))}"
 
-    def _make_header(self, folder: Path, flags: Sequence[str]) -> None:
-        BuildDirectory(folder).write("prefix.h", (NATIVE / "prefix.h").read_text())
-        command = [*plain_cxx(self.toolchain), *system_includes([NATIVE]), _ANY_LEVEL, *flags]
-        _run(folder, [*command, "-x", "c++-header", "prefix.h", "-o", "prefix.h.gch"])
+    def _make_header(self, folder: Path, header: str, flags: Sequence[str]) -> None:
+        BuildDirectory(folder).write(header, (NATIVE / header).read_text())
+        command = [*with_own_includes(plain_cxx(self.toolchain), header), _ANY_LEVEL, *flags]
+        _run(folder, [*command, "-x", "c++-header", header, "-o", f"{header}.gch"])
 
     def _make_runtime(self, folder: Path) -> None:
         command = [*plain_cxx(self.toolchain), "-O1", "-DNDEBUG", "-fvisibility=hidden"]
         _run(folder, [*command, "-c", str(NATIVE / "runtime.cpp"), "-o", "runtime.o"])
+
+    def _make_stubs(self, folder: Path) -> None:
+        empty = [self.toolchain.cxx.path, "-shared", "-nostdlib", "-x", "c++", os.devnull]
+        for name in (f"lib{each}.so" for each in _TORCH_LIBRARIES):
+            if (real := self.toolchain.torch.root / "lib" / name).exists():
+                _run(folder, [*empty, f"-Wl,-soname,{name}", "-o", name])
+                listing = 'nm -D --defined-only -P "$0" | cut -d " " -f 1 > "$1"'
+                _run(folder, ["sh", "-c", listing, str(real), f"{name}.symbols"])
 
     def _make_vocabulary(self, folder: Path, toolkit: Toolkit | None) -> None:
         torch = self.toolchain.torch

@@ -7,6 +7,7 @@ import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
+from pathlib import Path
 
 from kettle.build import device_headers
 from kettle.build.declarations import Declaration, declarations
@@ -21,10 +22,11 @@ _NVCC_MACROS = frozenset({"__CUDACC__", "__NVCC__"})
 _NO_STORAGE = frozenset(
     {"const", "constexpr", "struct", "class", "union", "enum", "typedef", "using", "namespace"}
 )
+_TYPES = frozenset({"struct", "class", "typedef", "using"})
 _ALREADY_INLINE = frozenset({"inline", "__inline__", "__forceinline__", "static", "constexpr"})
 
 
-class Side(Flag):
+class Half(Flag):
     HOST = auto()
     DEVICE = auto()
     BOTH = HOST | DEVICE
@@ -43,18 +45,25 @@ class Split:
     host_lost_headers: bool
 
 
-def split(source: str) -> Split:
-    """Raises Declined where the two halves might not mean what the whole does."""
+def split(source: str, file: str = "cuda.cu", alone: bool = True) -> Split:
+    """Raises Declined where the two halves might not mean what the whole does.
+
+    `alone` is whether it is the extension's only CUDA file.
+    """
     code, directives = scan(source)
     parts = list(declarations(code))
     macros = {each.macro: words(each.tokens[3:]) for each in directives if each.macro}
     placed = list(zip(parts, _sides(parts, macros), strict=True))
     kernels = [part for part in parts if _is_kernel(part)]
     names = frozenset(name for part in kernels for name in part.names)
-    host_code = [part for part, side in placed if side == Side.HOST]
+    host_code = [part for part, side in placed if side == Half.HOST]
     _check_splittable(code, directives, macros)
     _check_host_code(host_code, names)
-    shared = [*_unique_namespaces(code), *_external_kernels(kernels)]
+    device_types = (p for p, side in placed if side == Half.DEVICE and p.specifiers & _TYPES)
+    _check_unused(host_code, {name for part in device_types for name in part.names})
+    if not alone and any("static" in part.specifiers for part in kernels):
+        raise Declined("a static kernel may share its name with one in another file")
+    shared = [*_unique_namespaces(code, file), *_external_kernels(kernels)]
     host_edits, device_edits = _edits(placed, macros)
     host_edits += [*_host_directives(directives), *_orphans(directives, code, host_edits)]
     device_edits += _orphans(directives, code, device_edits)
@@ -67,7 +76,7 @@ def split(source: str) -> Split:
         template_kernels=frozenset(n for part in kernels if part.is_template for n in part.names),
         host_only=frozenset(name for part in host_code for name in part.names),
         device_only=frozenset(
-            n for part, side in placed if side == Side.DEVICE for n in part.names
+            n for part, side in placed if side == Half.DEVICE for n in part.names
         ),
     )
 
@@ -86,36 +95,36 @@ def _expanded(names: set[str], macros: dict[str, set[str]]) -> set[str]:
     return found
 
 
-def _sides(parts: Sequence[Declaration], macros: dict[str, set[str]]) -> Iterator[Side]:
+def _sides(parts: Sequence[Declaration], macros: dict[str, set[str]]) -> Iterator[Half]:
     """A type or constant goes to both sides, unless it needs something that only one has."""
-    only = {Side.HOST: set[str](), Side.DEVICE: set(_DEVICE_LIBRARIES)}
+    only = {Half.HOST: set[str](), Half.DEVICE: set(_DEVICE_LIBRARIES)}
     for part in parts:
         side = _declared_side(part, _expanded(part.specifiers, macros))
         if side is None:
             side = _side_by_needs(part, only)
-        if side != Side.BOTH and not part.is_function:
+        if side != Half.BOTH and not part.is_function:
             only[side] |= part.names
         yield side
 
 
-def _declared_side(part: Declaration, specifiers: set[str]) -> Side | None:
+def _declared_side(part: Declaration, specifiers: set[str]) -> Half | None:
     if "__global__" in specifiers or "C10_HOST_DEVICE" in specifiers:
-        return Side.BOTH
+        return Half.BOTH
     if specifiers & {*_DEVICE_MEMORY, "C10_DEVICE"}:
         callable_on_host = part.is_function and specifiers & {"__host__", "constexpr"}
-        return Side.BOTH if callable_on_host else Side.DEVICE
+        return Half.BOTH if callable_on_host else Half.DEVICE
     if part.is_function:
-        return None if specifiers & {"constexpr", "consteval", "typedef"} else Side.HOST
-    return None if specifiers & {*_NO_STORAGE, "static_assert"} else Side.HOST
+        return None if specifiers & {"constexpr", "consteval", "typedef"} else Half.HOST
+    return None if specifiers & {*_NO_STORAGE, "static_assert"} else Half.HOST
 
 
-def _side_by_needs(part: Declaration, only: dict[Side, set[str]]) -> Side:
-    if part.words & only[Side.DEVICE]:
-        return Side.DEVICE
+def _side_by_needs(part: Declaration, only: dict[Half, set[str]]) -> Half:
+    if part.words & only[Half.DEVICE]:
+        return Half.DEVICE
     if "__device__" in part.words:
-        return Side.BOTH
-    for_host = part.words & only[Side.HOST] or device_headers.needs_host(part.tokens)
-    return Side.HOST if for_host or any(launches(part.tokens)) else Side.BOTH
+        return Half.BOTH
+    for_host = part.words & only[Half.HOST] or device_headers.needs_host(part.tokens)
+    return Half.HOST if for_host or any(launches(part.tokens)) else Half.BOTH
 
 
 def _check_splittable(
@@ -148,6 +157,13 @@ def _check_host_code(parts: Sequence[Declaration], kernels: frozenset[str]) -> N
             raise Declined(f"the kernel {called} is called without a launch configuration")
 
 
+def _check_unused(host_code: Sequence[Declaration], device_types: set[str]) -> None:
+    """CUTLASS's launches, and the functions under its macros, are nvcc's to read."""
+    used = {word for part in host_code for word in part.words}
+    if found := [w for w in used if w in device_types or w.startswith(("CUTLASS_", "CUTE_"))]:
+        raise Declined(f"host code uses {min(found)}")
+
+
 def _called(tokens: Sequence[Token], kernels: frozenset[str]) -> Iterator[str]:
     for at, token in enumerate(tokens):
         if token.text in kernels:
@@ -160,11 +176,11 @@ def _called(tokens: Sequence[Token], kernels: frozenset[str]) -> Iterator[str]:
                 depth += (following.text == "<") - (following.text == ">")
 
 
-def _unique_namespaces(code: Sequence[Token]) -> Iterator[Edit]:
+def _unique_namespaces(code: Sequence[Token], file: str) -> Iterator[Edit]:
     """What an unnamed namespace holds could not be linked from the other side."""
     for token, following in zip(code, code[1:], strict=False):  # noqa: RUF007
         if (token.text, following.text) == ("namespace", "{"):
-            yield Edit(token.start, token.end, "inline namespace unnamed_")
+            yield Edit(token.start, token.end, f"inline namespace unnamed_{Path(file).stem}")
 
 
 def _external_kernels(kernels: Iterable[Declaration]) -> Iterator[Edit]:
@@ -174,17 +190,17 @@ def _external_kernels(kernels: Iterable[Declaration]) -> Iterator[Edit]:
 
 
 def _edits(
-    placed: Sequence[tuple[Declaration, Side]], macros: dict[str, set[str]]
+    placed: Sequence[tuple[Declaration, Half]], macros: dict[str, set[str]]
 ) -> tuple[list[Edit], list[Edit]]:
     host: list[Edit] = []
     device: list[Edit] = []
     on_host = _expanded(
-        {w for part, side in placed if side == Side.HOST for w in part.words}, macros
+        {w for part, side in placed if side == Half.HOST for w in part.words}, macros
     )
     for part, side in placed:
-        if side == Side.HOST:
+        if side == Half.HOST:
             device += erase(part.tokens)
-        elif side == Side.BOTH:
+        elif side == Half.BOTH:
             host += _without_device_bodies(part, macros)
             device += _inlined(part)
         elif not part.is_function and part.specifiers & _DEVICE_MEMORY and part.names & on_host:
@@ -200,7 +216,7 @@ def _without_device_bodies(part: Declaration, macros: dict[str, set[str]]) -> li
     if _is_kernel(part) and part.is_template and part.tokens[1].text != "<":
         return erase(part.tokens)
     side = _declared_side(part, _expanded(part.specifiers, macros))
-    if part.body is not None and (_is_kernel(part) or side == Side.DEVICE):
+    if part.body is not None and (_is_kernel(part) or side == Half.DEVICE):
         first, *rest = part.tokens[part.body :]
         return [Edit(first.start, first.end, ";"), *erase(rest)]
     return [edit for member in part.members() for edit in _without_device_bodies(member, macros)]

@@ -1,7 +1,8 @@
 """C++ source as tokens, and edits to it that leave every line where it was."""
 
+import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 _TOKEN = re.compile(
@@ -58,7 +59,8 @@ class Edit:
     text: str = ""
 
 
-def scan(source: str) -> tuple[list[Token], list[Directive]]:
+@functools.lru_cache(maxsize=16)
+def scan(source: str) -> tuple[Sequence[Token], Sequence[Directive]]:
     """The tokens of the code, and apart from them the preprocessor's lines."""
     code: list[Token] = []
     directives: list[Directive] = []
@@ -82,7 +84,7 @@ def words(tokens: Iterable[Token]) -> set[str]:
 def all_tokens(source: str) -> list[Token]:
     """The code's tokens, then those of every directive but `#include`."""
     code, directives = scan(source)
-    return code + [token for each in directives if not each.header for token in each.tokens]
+    return [*code, *(token for each in directives if not each.header for token in each.tokens)]
 
 
 def closing(tokens: Sequence[Token], at: int) -> int | None:
@@ -107,6 +109,19 @@ def apply(source: str, edits: Iterable[Edit]) -> str:
             parts += [source[position : edit.start], edit.text, *breaks]
             position = edit.end
     return "".join([*parts, source[position:]])
+
+
+def included(source: str) -> set[str]:
+    return {each.header for each in scan(source)[1] if each.header}
+
+
+def include_lines(headers: Iterable[str]) -> list[str]:
+    return [f"#include <{name}>" for name in headers]
+
+
+def without_includes(source: str, unwanted: Callable[[str], object]) -> str:
+    found = (each for each in scan(source)[1] if each.header and unwanted(each.header))
+    return apply(source, [edit for each in found for edit in erase(each.tokens)])
 
 
 def spell(tokens: Iterable[Token]) -> str:

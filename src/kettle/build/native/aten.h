@@ -1,4 +1,4 @@
-// The precompiled header: ATen and the light bindings, without pybind11 or torch::nn.
+// All of ATen and the light bindings, for a source that needs more than core.h.
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
@@ -6,6 +6,7 @@
 
 #include <ATen/Parallel.h>
 #include <torch/cuda.h>
+#include <torch/fft.h>
 #include <torch/types.h>
 #include <torch/version.h>
 

@@ -1,2 +1,0 @@
-// Stands in for pybind11/stl.h on the fast path.
-#include <torch/extension.h>

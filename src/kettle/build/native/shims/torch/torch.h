@@ -1,2 +1,0 @@
-// Stands in for torch/torch.h on the fast path.
-#include <torch/extension.h>
