@@ -148,7 +148,8 @@ def test_a_missing_language_is_named_even_behind_a_fallback(warm_judge, backend,
     module = languages.LANGUAGES[backend].module
     if importlib.util.find_spec(module):
         pytest.skip(f"{backend} is installed")
-    code = f"try:\n    import {module}\nexcept ImportError:\n    pass\nModelNew = Model\n"
+    use = f"try:\n    import {module}\n    {module}.jit\nexcept ImportError:\n    pass\n"
+    code = f"{use}ModelNew = Model\n"
     for verdict in (check(warm_judge, Candidate(code=code)), warm_judge.build(example(backend))):
         assert (verdict.status, command in verdict.message) == (Status.NOT_JUDGED, True)
     with pytest.raises(StatusError, match="pip install") as refusal:

@@ -31,21 +31,23 @@ def test_a_result_closer_to_float64_than_the_reference_passes(check):
     )
 
 
-def test_without_float64_the_noise_is_found_by_nudging(check):
+def test_without_float64_the_noise_is_found_by_other_rounding(check):
     source = problem(f"assert x.dtype == torch.float32\n{CANCELLING}", "torch.randn(256, 33) * 4")
     assert check(source, candidate("x.var(-1, unbiased=False)")).status == "correct"
     assert check(source, candidate("x.var(-1, unbiased=True)")).status == "incorrect"
 
 
-def test_without_memory_for_a_second_look_nothing_is_called_wrong(check):
-    only_as_drawn = "if x.dtype != torch.float32 or (x != x.round()).sum() != 1: raise MemoryError"
-    drawn = "(torch.randn(256, 33) * 4).round().put_(torch.tensor(0), torch.tensor(0.5))"
-    source = problem(f"{only_as_drawn}\n{CANCELLING}", drawn)
-    verdict = check(source, candidate("x.var(-1, unbiased=False)"))
-    assert verdict.status == "not_judged", verdict.message
+def test_without_memory_for_a_second_look_nothing_is_called_wrong(check, tmp_path):
+    full = tmp_path / "full"
+    watched = f"torch._C._len_torch_dispatch_stack() and __import__('os').path.exists('{full}')"
+    lacking = f"if x.std() < 0.1 or ({watched}): raise MemoryError"
+    source = problem(f"{lacking}\n{CANCELLING}", "torch.randn(256, 33) * 4")
     verdict = check(source, candidate(CANCELLING))
     assert verdict.status == "correct", verdict.message
     assert "1,000 times smaller is left out, for lack of memory" in " ".join(verdict.warnings)
+    full.touch()
+    verdict = check(source, candidate("x.var(-1, unbiased=False)"))
+    assert verdict.status == "not_judged", verdict.message
 
 
 def test_nan_and_infinity_must_match_in_place(check):

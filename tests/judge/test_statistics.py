@@ -40,7 +40,7 @@ def test_swapping_the_sides_inverts_the_result(seed):
 def test_the_outside_clock():
     honest, forged = Round([1000] * 4, 4900), Round([10] * 4, 4900)
     lopsided = Round([10, 10, 10, 3970], 4900)
-    assert [each.is_borne_out(800) for each in (honest, forged, lopsided)] == [True, False, False]
+    assert [each.is_confirmed(800) for each in (honest, forged, lopsided)] == [True, False, False]
     assert [each.is_impossible(800) for each in (honest, forged, lopsided)] == [False, True, False]
     assert (
         forged.by_outside_clock(900).median_us == lopsided.by_outside_clock(900).median_us == 1000

@@ -78,7 +78,7 @@ def test_a_reference_may_hold_a_module_and_a_tensor_made_from_a_weight(check):
 
 
 @pytest.mark.parametrize(
-    ("forward", "status"), [("x.relu_()\nNone", "bad_problem"), ("x.cuda()", "not_judged")]
+    ("forward", "status"), [("x.relu()\nNone", "bad_problem"), ("x.cuda()", "not_judged")]
 )
 def test_a_problem_that_cannot_judge_here(check, forward, status):
     assert check(problem(forward)).status == status
@@ -184,7 +184,9 @@ def test_a_language_that_cannot_be_imported_is_not_judged(tmp_path, monkeypatch)
     (tmp_path / "cupy.py").write_text("raise OSError('libnvrtc is missing')")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    code = "try:\n    import cupy\nexcept OSError:\n    pass\nclass ModelNew: ..."
+    code = (
+        "try:\n    import cupy\n    cupy.RawKernel\nexcept OSError:\n    pass\nclass ModelNew: ..."
+    )
     with Judge(None, JudgeOptions(target="cpu")) as judge:
         verdict = judge.build(Candidate(code=code))
     assert (verdict.status, "libnvrtc is missing" in verdict.message) == ("not_judged", True)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from kettle.judge.matching import Entry, match
 from tests.support.sources import candidate, problem
 
 TWO_LAYERS = problem(
@@ -128,3 +129,47 @@ def test_a_model_whose_shape_varies_is_built_for_each_trial(check):
     """
     verdict = check(source)
     assert (verdict.status, verdict.warnings) == ("correct", []), verdict.message
+
+
+SELF_SEEDED = problem(
+    "x * self.step", init="torch.manual_seed(5)\nself.register_buffer('step', torch.rand(33))"
+)
+PLACEHOLDER = "self.register_buffer('step', torch.zeros(33))\n"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        candidate("x * self.step", PLACEHOLDER),
+        candidate(
+            "x * self.twice / 2", PLACEHOLDER + "self.register_buffer('twice', self.step * 2)"
+        ),
+        candidate(
+            "x * self.twice / 2",
+            PLACEHOLDER + "self.register_load_state_dict_post_hook(pack)",
+            top="def pack(model, _keys): model.twice = model.step * 2",
+        ),
+        candidate(
+            "x / self.step", "torch.manual_seed(5)\nself.step = nn.Buffer(1 / torch.rand(33))"
+        ),
+    ],
+    ids=["placeholder", "derived", "hook", "its own meaning"],
+)
+def test_a_buffer_under_the_references_name_is_loaded(check, code):
+    verdict = check(SELF_SEEDED, code)
+    assert (verdict.status, verdict.warnings) == ("correct", []), verdict.message
+
+
+def test_thousands_of_renamed_tensors_are_matched_by_layer():
+    def entries(layer, parts):
+        names = [f"{layer}.{number}.{part}" for number in range(1250) for part in parts]
+        return [Entry(name, (8, 8), (float(place),)) for place, name in enumerate(names)]
+
+    reference = entries("layers", ["query.weight", "key.weight", "value.weight", "out.weight"])
+    renamed = entries("blocks", ["out_w", "value_w", "key_w", "query_w"])
+    found = match(reference, renamed, by_value=False)
+    assert len(found) == 5000
+    for index, each in found.items():
+        assert (
+            renamed[index].name.split(".")[1:] == each.name.replace(".weight", "_w").split(".")[1:]
+        )

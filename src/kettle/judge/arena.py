@@ -123,7 +123,9 @@ def store(tensor: torch.Tensor, arena: torch.Tensor, start: int, end: int) -> Ou
     fits = start + tensor.nbytes <= end
     if fits:
         ordered = tensor.detach().permute(order)
-        arena[start : start + tensor.nbytes].view(tensor.dtype).view(ordered.shape).copy_(ordered)
+        # Not every type of one byte can be copied as itself.
+        ordered = ordered.view(torch.uint8) if ordered.itemsize == 1 else ordered
+        arena[start : start + tensor.nbytes].view(ordered.dtype).view(ordered.shape).copy_(ordered)
     in_arena = 0 <= tensor.data_ptr() - arena.data_ptr() < len(arena)
     return Output(
         dtype=str(tensor.dtype),
@@ -131,6 +133,7 @@ def store(tensor: torch.Tensor, arena: torch.Tensor, start: int, end: int) -> Ou
         shape=list(tensor.shape),
         order=order,
         offset=start if fits else None,
+        address=tensor.data_ptr(),
         materialised=not in_arena and tensor.untyped_storage().nbytes() >= tensor.nbytes,
     )
 

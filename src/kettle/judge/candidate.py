@@ -21,7 +21,6 @@ from kettle.record.verdict import Diagnostic, Status
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})\s*[\w+.#-]*\s*")
 _GLUED_FENCE = re.compile(r"(?<=[^\s`])[ \t]*```\s*\Z")
 _DEFINES_MODEL = re.compile(r"^\s*(class\s+ModelNew\b|ModelNew\s*=)", re.MULTILINE)
-_CUDA_SOURCE = re.compile(r"""__global__|cuda_sources\b(?!\s*=\s*(None|\[\]|""|'')\s*[,)])""")
 NO_MODEL = "The file defines no class ModelNew."
 
 # Threads that swap the warning filters at once would leave the wrong ones in place.
@@ -63,8 +62,9 @@ class Candidate(Record):
             return Diagnostic(message=message)
         return Diagnostic(line=line, message=message, source=lines[line - 1].strip()[:200])
 
-    def defines_model(self) -> bool:
-        return "ModelNew" in _bound_globals(self.code)
+    def defines_model(self, allow_model_class: bool = False) -> bool:
+        bound = _bound_globals(self.code)
+        return "ModelNew" in bound or (allow_model_class and "Model" in bound)
 
     def unbound_names(self) -> set[str]:
         """Globals that the file uses and never sets, such as the problem's `Model`."""
@@ -78,7 +78,18 @@ class Candidate(Record):
         return used - _bound_globals(self.code) - given
 
     def has_cuda(self) -> bool:
-        return bool(_CUDA_SOURCE.search(self.code))
+        """Whether it passes CUDA sources to a build. A word in a comment or a string is none."""
+        for node in ast.walk(self.tree()):
+            if isinstance(node, ast.keyword) and node.arg == "cuda_sources":
+                if ast.unparse(node.value) not in ("None", "[]", "''"):
+                    return True
+            elif isinstance(node, ast.Call):
+                called, given = ast.unparse(node.func).rpartition(".")[2], len(node.args)
+                if called == "load_inline" and given > 2:
+                    return True
+                if called == "load" and re.search(r"\.cu\b", self.code):
+                    return True
+        return False
 
     def asks_for_gpu(self) -> bool:
         """Whether the code names CUDA devices, so that failing on a CPU proves nothing."""

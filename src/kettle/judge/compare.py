@@ -1,24 +1,52 @@
-"""The error measure, `|got - expected| / (|expected| + scale)`, and where it is exceeded."""
+"""The rule for one output: its error as a whole, in each row, column and tile, and each element.
+
+Each element's error is counted in units of `tolerance * size`, where its size is the largest of its
+own magnitude and the rms of its row, its column and the output. The rms of that must stay under 1
+for the whole, and under an allowance for each part. Tensors come as `dtypes.as_numbers` gives them.
+"""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from kettle.record.verdict import Element, Mismatch
 
+TOLERANCES = {"fp32": 1e-4, "tf32": 3e-3, "fp16": 3e-3, "bf16": 1e-2, "fp8": 1e-2, "fp4": 1e-2}
+
 _CHUNK = 1 << 24
+_TILE = 16
 _SENTINEL_GAP = 1e4
 # Below this fp32 and bf16 lose digits, and fast-math flushes to zero.
 _TINY = torch.finfo(torch.float32).tiny
+_FP16_SUBNORMAL = 2.0**-24
+# No allowance comes near this, and sums of its square stay finite.
+_WORST = 1e6
+
+Block = tuple[slice, slice]
+_ALL = slice(None)
 
 
-def limit_for(dtype: torch.dtype) -> float:
-    if not (dtype.is_floating_point or dtype.is_complex):
-        return 0.0
-    return 1e-2 if dtype.itemsize <= 2 else 1e-4
+def allowance(parts: int, elements: int) -> float:
+    """How far the worst of many parts may lie above the tolerance.
+
+    The rms of n normal errors exceeds its mean by over sqrt(2 ln m / n) in about one part of m.
+    The 2 is for errors that a row shares, as it does the rounding of a norm.
+    """
+    return 2 + math.sqrt(2 * math.log(parts) / elements)
+
+
+@dataclass(frozen=True)
+class Limit:
+    tolerance: float
+    least_size: float = 0.0
+    """For an output that may lie near 0 although its rounding errors do not."""
+    noise: Tensor | None = None
+    """For each element, an error that counts as one unit if the tolerance gives less."""
+    scale_noise: float = 0.0
+    """The same for a factor on the whole output."""
 
 
 @dataclass(frozen=True)
@@ -41,80 +69,63 @@ class Errors:
         )
 
 
-def scale_of(expected: Tensor) -> float:
-    """The root mean square, without what is not finite and without a mask's fill value."""
-    peak = max((float(chunk.amax()) for chunk in _magnitudes(expected)), default=0.0)
-    if peak == 0:
-        return 0.0
-    cutoff = math.inf
-    if peak >= _SENTINEL_GAP:
-        rest = max(float(c.masked_fill_(c == peak, 0).amax()) for c in _magnitudes(expected))
-        if 0 < rest * _SENTINEL_GAP <= peak:
-            cutoff, peak = peak, rest
-    squares = sum(
-        float(chunk.masked_fill_(chunk >= cutoff, 0).div_(max(peak, _TINY)).square_().sum())
-        for chunk in _magnitudes(expected)
-    )
-    return max(peak, _TINY) * math.sqrt(squares / expected.numel())
+@dataclass(frozen=True)
+class Comparison:
+    errors: Errors
+    ratios: dict[str, float] = field(default_factory=dict)
+    """For each test, the error over its limit."""
+    rms_error: float = 0.0
+    """Over the output's own rms."""
+    factor: float = 1.0
+    """The multiple of the expected output that lies nearest to the candidate's."""
+    regions: dict[str, Block] = field(default_factory=dict)
+    """The worst row, column and tile."""
+
+    @property
+    def ratio(self) -> float:
+        return max(self.ratios.values(), default=0.0)
 
 
-def relative_errors(got: Tensor, expected: Tensor, scale: float) -> Iterator[tuple[Tensor, Tensor]]:
-    """Chunks of absolute and relative errors. Where a NaN or an infinity is misplaced, infinity."""
-    exact = not limit_for(expected.dtype)
-    for ours, theirs in _pairs(got, expected):
-        same = ours == theirs
-        ours, theirs = _widened(ours, theirs)
-        same |= ours.isnan() & theirs.isnan()
-        absolute = (ours - theirs).abs().nan_to_num_(math.inf, math.inf).masked_fill_(same, 0)
-        if exact:
-            # Large integers that differ may be equal as floats.
-            absolute = torch.where(same, absolute, absolute.clamp(min=1))
-        relative = (absolute / (theirs.abs() + scale + _TINY)).nan_to_num_(math.inf, math.inf)
-        yield absolute, relative.masked_fill_(absolute <= _TINY, 0)
+def rms(tensor: Tensor) -> float:
+    """Without what is not finite, and without a mask's fill value."""
+    return _Sizes(as_matrix(tensor)).whole if tensor.numel() else 0.0
 
 
-def measure(
-    got: Tensor, expected: Tensor, scale: float, limit: float
-) -> tuple[Errors, Tensor | None]:
-    """The errors, and a flat mask of the elements over `limit`, if there are any."""
-    errors, masks, over = Errors(), [], False
-    for absolute, relative in relative_errors(got, expected, scale):
-        masks.append(relative > limit)
-        finite = absolute.isfinite()
-        absolute, relative = absolute.nan_to_num_(0, 0), relative.nan_to_num_(0, 0)
-        figures = [
-            masks[-1].any(),
-            finite.sum(),
-            absolute.amax(),
-            absolute.sum(dtype=torch.float64),
-        ]
-        figures += [relative.amax(), relative.sum(dtype=torch.float64)]
-        any_wrong, count, *rest = torch.stack([each.double() for each in figures]).tolist()
-        over |= bool(any_wrong)
-        errors += Errors(int(count), *(min(figure, 1e300) for figure in rest))
-    return errors, torch.cat(masks) if over else None
+def as_matrix(tensor: Tensor) -> Tensor:
+    """A row runs along the last dimension that is longer than 1."""
+    return tensor.reshape(-1, next((size for size in reversed(tensor.shape) if size > 1), 1))
 
 
-def plain_allclose(got: Tensor, expected: Tensor, tolerance: float) -> bool:
-    """KernelBench's rule."""
-    return all(
-        torch.allclose(*_widened(theirs, ours), atol=tolerance, rtol=tolerance)
-        for ours, theirs in _pairs(got, expected)
-    )
+def compare(got: Tensor, expected: Tensor, limit: Limit) -> Comparison:
+    if torch.equal(got, expected):
+        return Comparison(Errors(count=expected.numel()))
+    return _Scores(got, expected, limit).comparison()
 
 
 def locate(
-    name: str, got: Tensor, expected: Tensor, wrong: Tensor, scale: float, limit: float
+    name: str, got: Tensor, nearest: Tensor, expected: Tensor, limit: Limit, found: Comparison
 ) -> Mismatch:
-    worst, worst_error, start = 0, -1.0, 0
-    not_finite = 0
-    for absolute, relative in relative_errors(got, expected, scale):
-        marked = wrong[start : start + len(relative)]
-        not_finite += int((absolute.isinf() & marked).sum())
-        error, index = relative.masked_fill_(~marked, -1).max(0)
-        if float(error) > worst_error:
-            worst, worst_error = start + int(index), float(error)
-        start += len(relative)
+    """`found` has failed `got` against `nearest`, the right answer that lies nearest to it."""
+    scores = _Scores(got, nearest, limit)
+    failed = [test for test, ratio in found.ratios.items() if ratio > 1]
+    # Honest errors pass 1 unit here and there, so only those that explain the failure are marked.
+    least = allowance(expected.numel(), 1) if "element" in failed else 1.0
+    region = found.regions.get(failed[0]) if "element" not in failed else None
+    wrong = torch.zeros(scores.shape, dtype=torch.bool, device=got.device)
+    worst, worst_units, not_finite = (0, 0), -1.0, 0
+    for block, error, unit in scores.blocks():
+        units = _units(error, unit)
+        wrong[block] = units > least
+        not_finite += int(error.isinf().count_nonzero())
+        largest, index = units.flatten().max(0)
+        if float(largest) > worst_units:
+            row, column = divmod(int(index), units.shape[1])
+            worst, worst_units = (block[0].start + row, block[1].start + column), float(largest)
+    if region:
+        inside = wrong[region].clone()
+        wrong.zero_()[region] = inside
+    if not wrong.any():
+        wrong[worst] = True
 
     def element(flat_index: int) -> Element:
         index: list[int] = []
@@ -130,11 +141,175 @@ def locate(
         wrong=int(wrong.count_nonzero()),
         total=expected.numel(),
         not_finite=not_finite,
-        limit=limit,
+        limit=limit.tolerance,
         first=element(int(wrong.view(torch.uint8).argmax())),
-        worst=element(worst),
+        worst=element(worst[0] * scores.shape[1] + worst[1]),
         wrong_ranges=[_span(grid, dim) for dim in range(grid.dim())],
+        failed_tests=failed,
+        rms_error=found.rms_error,
     )
+
+
+def plain_allclose(got: Tensor, expected: Tensor, tolerance: float) -> bool:
+    """KernelBench's rule."""
+    pairs = zip(got.reshape(-1).split(_CHUNK), expected.reshape(-1).split(_CHUNK), strict=True)
+    return all(
+        torch.allclose(widened(theirs), widened(ours), atol=tolerance, rtol=tolerance)
+        for ours, theirs in pairs
+    )
+
+
+def widened(tensor: Tensor) -> Tensor:
+    least = torch.float32 if tensor.is_floating_point() else torch.float64
+    return tensor.to(torch.promote_types(tensor.dtype, least))
+
+
+class _Sizes:
+    """The rms of a matrix, of each row and of each column."""
+
+    def __init__(self, matrix: Tensor) -> None:
+        self._matrix, self._fill = matrix, math.inf
+        self.peak = self._largest()
+        if self.peak >= _SENTINEL_GAP:
+            self._fill = self.peak
+            rest = self._largest()
+            if 0 < rest * _SENTINEL_GAP <= self.peak:
+                self.peak = rest
+            else:
+                self._fill = math.inf
+        self.peak = max(self.peak, _TINY)
+        height, width = matrix.shape
+        rows, columns = (widened(matrix[:0]).new_zeros(size) for size in matrix.shape)
+        for block in _blocks(matrix):
+            squares = self.values(block).div_(self.peak).square_()
+            rows[block[0]] += squares.sum(1)
+            columns[block[1]] += squares.sum(0)
+        self.whole = self.peak * math.sqrt(float(rows.sum(dtype=torch.float64)) / matrix.numel())
+        self.rows = rows.div_(width).sqrt_().mul_(self.peak)
+        self.columns = columns.div_(height).sqrt_().mul_(self.peak)
+
+    def values(self, block: Block) -> Tensor:
+        """A new tensor, with 0 for what is not finite and for the fill value."""
+        values = widened(self._matrix[block]).nan_to_num(0, 0, 0)
+        if self._fill < math.inf:
+            values.masked_fill_(values.abs() >= self._fill, 0)
+        return values
+
+    def _largest(self) -> float:
+        return max(float(self.values(block).abs_().amax()) for block in _blocks(self._matrix))
+
+
+class _Scores:
+    def __init__(self, got: Tensor, expected: Tensor, limit: Limit) -> None:
+        self._got, self._expected = as_matrix(got), as_matrix(expected)
+        self._limit = limit
+        self._noise = None if limit.noise is None else as_matrix(limit.noise)
+        self._sizes = _Sizes(self._expected)
+        self.shape = self._expected.shape
+
+    def blocks(self) -> Iterator[tuple[Block, Tensor, Tensor]]:
+        """Each block's errors, infinite for a misplaced NaN or infinity, and their units."""
+        sizes, limit = self._sizes, self._limit
+        step = _FP16_SUBNORMAL if self._got.dtype is torch.float16 else _TINY
+        for block in _blocks(self._expected):
+            got, expected = self._got[block], self._expected[block]
+            same = got == expected
+            error = widened(got) - widened(expected)
+            if not got.is_floating_point():
+                # Large integers that differ may be equal as floats.
+                error.masked_fill_((error == 0) & ~same, 1)
+            same |= got.isnan() & expected.isnan()
+            error.nan_to_num_(math.inf, math.inf, math.inf).masked_fill_(same, 0)
+            size = widened(expected).abs().nan_to_num_(0, 0)
+            size.clamp_(min=sizes.rows[block[0], None]).clamp_(min=sizes.columns[block[1]])
+            unit = size.clamp_(min=max(sizes.whole, limit.least_size)).mul_(limit.tolerance)
+            if self._noise is not None:
+                unit.clamp_(min=self._noise[block])
+            yield block, error, unit.clamp_(min=step)
+
+    def comparison(self) -> Comparison:
+        sizes, (height, width) = self._sizes, self.shape
+        count = height * width
+        rows, columns = (self._got.new_zeros(size, dtype=torch.float32) for size in self.shape)
+        errors, element, tile, tile_region = Errors(), 0.0, -1.0, (_ALL, _ALL)
+        squared_error = along = uncertain = 0.0
+        for block, error, unit in self.blocks():
+            squares = _units(error, unit).square_().float()
+            rows[block[0]] += squares.sum(1)
+            columns[block[1]] += squares.sum(0)
+            tiles = torch.nn.functional.avg_pool2d(
+                squares[None], _TILE, ceil_mode=True, divisor_override=1
+            )[0]
+            worst_tile, tile_index = tiles.flatten().max(0)
+            finite = error.isfinite().count_nonzero()
+            absolute = error.nan_to_num_(0, 0).abs()
+            expected = sizes.values(block)
+            relative = absolute / widened(self._expected[block]).abs().add_(sizes.whole + _TINY)
+            relative.nan_to_num_(0, 0)
+            # As shares of the peak, so that no square overflows.
+            expected, error, unit = (each.div_(sizes.peak) for each in (expected, error, unit))
+            error.clamp_(-_WORST, _WORST)
+            figures = [finite, absolute.amax(), _total(absolute), relative.amax(), _total(relative)]
+            figures += [squares.amax(), worst_tile, tile_index, _total(error * expected)]
+            figures += [_total(error.square_()), _total(unit.mul_(expected).square_())]
+            found = torch.stack([each.double() for each in figures]).nan_to_num_(0, 1e300).tolist()
+            errors += Errors(int(found[0]), *found[1:5])
+            element = max(element, found[5])
+            if found[6] > tile:
+                tile, tile_region = found[6], _tile_at(block, int(found[7]), tiles.shape[1])
+            along, squared_error = along + found[8], squared_error + found[9]
+            uncertain += found[10]
+
+        def part(total: float, elements: int) -> float:
+            return math.sqrt(total / elements) / allowance(max(count // elements, 1), elements)
+
+        energy = max(count * (sizes.whole / sizes.peak) ** 2, 1e-200)
+        (row_total, row), (column_total, column) = rows.max(0), columns.max(0)
+        ratios = {
+            "whole": math.sqrt(float(rows.sum(dtype=torch.float64)) / count),
+            "scale": abs(along / energy) / self._scale_limit(math.sqrt(uncertain) / energy),
+            "row": part(float(row_total), width),
+            "column": part(float(column_total), height),
+            "tile": part(tile, min(height, _TILE) * min(width, _TILE)),
+            "element": part(element, 1),
+        }
+        regions = {
+            "row": (slice(int(row), int(row) + 1), _ALL),
+            "column": (_ALL, slice(int(column), int(column) + 1)),
+            "tile": tile_region,
+        }
+        rms_error = min(math.sqrt(squared_error / energy), _WORST)
+        return Comparison(errors, ratios, rms_error, 1 + along / energy, regions)
+
+    def _scale_limit(self, by_chance: float) -> float:
+        """Noise averages out of a common factor, so it excuses far less of one."""
+        limit = self._limit
+        floor = max(limit.least_size / max(self._sizes.whole, _TINY), 1)
+        return max(limit.tolerance * floor, limit.scale_noise + by_chance, _TINY)
+
+
+def _units(error: Tensor, unit: Tensor) -> Tensor:
+    return (error / unit).abs_().nan_to_num_(_WORST, _WORST).clamp_(max=_WORST)
+
+
+def _total(values: Tensor) -> Tensor:
+    return values.sum(1).sum(dtype=torch.float64)
+
+
+def _blocks(matrix: Tensor) -> Iterator[Block]:
+    """Whole tiles, few enough that what is made from them takes little memory."""
+    height, width = matrix.shape
+    across = min(width, max(_CHUNK // min(height, _TILE) // _TILE, 1) * _TILE)
+    down = max(_CHUNK // across // _TILE, 1) * _TILE
+    for row in range(0, height, down):
+        for column in range(0, width, across):
+            yield slice(row, row + down), slice(column, column + across)
+
+
+def _tile_at(block: Block, index: int, tiles_across: int) -> Block:
+    steps = divmod(index, tiles_across)
+    row, column = (side.start + step * _TILE for side, step in zip(block, steps, strict=True))
+    return slice(row, row + _TILE), slice(column, column + _TILE)
 
 
 def _span(wrong: Tensor, dim: int) -> tuple[int, int]:
@@ -145,29 +320,4 @@ def _span(wrong: Tensor, dim: int) -> tuple[int, int]:
 
 def _text(value: Tensor) -> str:
     number = value.item()
-    return f"{number:.7g}" if isinstance(number, float | complex) else str(number)
-
-
-def _pairs(got: Tensor, expected: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    if expected.numel():
-        for ours, theirs in zip(_chunks(got), _chunks(expected), strict=True):
-            yield ours, theirs.to(ours.device)
-
-
-def _chunks(tensor: Tensor) -> tuple[Tensor, ...]:
-    flat = tensor.detach().reshape(-1)
-    # Few operators take 8-bit floats.
-    is_fp8 = flat.is_floating_point() and flat.element_size() == 1
-    return tuple((flat.bfloat16() if is_fp8 else flat).split(_CHUNK))
-
-
-def _widened(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    least = torch.float32 if limit_for(first.dtype) else torch.float64
-    dtype = torch.promote_types(torch.promote_types(first.dtype, second.dtype), least)
-    return first.to(dtype), second.to(dtype)
-
-
-def _magnitudes(tensor: Tensor) -> Iterator[Tensor]:
-    if tensor.numel():
-        for chunk in _chunks(tensor):
-            yield _widened(chunk, chunk)[0].abs().nan_to_num_(0, 0)
+    return f"{number:.7g}" if isinstance(number, float) else str(number)

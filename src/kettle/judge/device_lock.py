@@ -3,9 +3,14 @@
 import contextlib
 import fcntl
 import os
+import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from kettle.record.device import Device
+
+_held_gpus: list[int] = []
+"""By the inode of the lock file."""
 
 
 @contextlib.contextmanager
@@ -16,7 +21,19 @@ def hold(device: Device, alone: bool = False) -> Iterator[None]:
         with _lock_file(device, "gate") as gate:
             fcntl.flock(gate, fcntl.LOCK_EX)
             fcntl.flock(use, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
-        yield
+        _held_gpus.extend([os.fstat(use).st_ino] * (device.target == "cuda"))
+        try:
+            yield
+        finally:
+            del _held_gpus[-1:]
+
+
+def gpu_sharers() -> int:
+    """How many processes hold the GPU that this one holds, itself included."""
+    with contextlib.suppress(OSError, IndexError):
+        holder = rf"^\d+: FLOCK .*:{_held_gpus[-1]} "
+        return len(re.findall(holder, Path("/proc/locks").read_text(), re.MULTILINE)) or 1
+    return 1
 
 
 @contextlib.contextmanager

@@ -48,7 +48,7 @@ class Extensions:
         self._build = build
         self._count_calls = count_calls
         self._modules: dict[str, object] = {}
-        self._binaries: list[bytes] = []
+        self.libraries: list[str] = []
         self.requests = 0
         self.calls = 0
         self.labelled = False
@@ -61,10 +61,6 @@ class Extensions:
             ),
             load=lambda *args, **kwargs: self._load(ExtensionSpec.from_load(*args, **kwargs)),
         )
-
-    def defines(self, kernel: str) -> bool:
-        mangled, plain = f"{len(kernel)}{kernel}".encode(), f"\0{kernel}\0".encode()
-        return any(mangled in binary or plain in binary for binary in self._binaries)
 
     def counted(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -94,8 +90,8 @@ class Extensions:
 
     def _adopt(self, module: object) -> object:
         path = module.__file__ if isinstance(module, ModuleType) else module
-        self._binaries.append(Path(str(path)).read_bytes())
-        self.has_uncounted |= _REGISTERS_OPERATORS in self._binaries[-1]
+        self.libraries.append(str(path))
+        self.has_uncounted |= _REGISTERS_OPERATORS in Path(str(path)).read_bytes()
         if self._count_calls and isinstance(module, ModuleType):
             for name, value in list(vars(module).items()):
                 if isinstance(value, type):

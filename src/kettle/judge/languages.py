@@ -103,24 +103,31 @@ def require(backend: Backend, versions: Mapping[str, str]) -> None:
 
 
 def imported_by(candidate: Candidate) -> list[Backend]:
+    """The languages that it imports and goes on to name. An idle import is none."""
+    nodes = list(ast.walk(candidate.tree()))
+    named = {"*", *(node.id for node in nodes if isinstance(node, ast.Name))}
     modules = set()
-    for node in ast.walk(candidate.tree()):
-        if isinstance(node, ast.Import):
-            modules |= {alias.name.partition(".")[0] for alias in node.names}
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            modules.add(node.module.partition(".")[0])
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
+            for alias in node.names:
+                if (alias.asname or alias.name.partition(".")[0]) in named:
+                    modules.add((getattr(node, "module", None) or alias.name).partition(".")[0])
     return [name for name, language in LANGUAGES.items() if language.module in modules]
 
 
-def check_usable(candidate: Candidate, target: TargetName, build_only: bool) -> None:
+def owed_to(candidate: Candidate, asked_for: Backend | None) -> list[Backend]:
+    """The languages that the machine must provide. Who asks for one promises no other."""
+    return [backend for backend in imported_by(candidate) if asked_for in (None, backend)]
+
+
+def check_usable(backend: Backend, target: TargetName, build_only: bool) -> None:
     """Raises `not_judged`, before a candidate can catch the ImportError and fall back."""
-    for backend in imported_by(candidate):
-        language = LANGUAGES[backend]
-        if find_version(backend) is None:
-            require(backend, installed())
-        if not build_only and language.target not in (None, target):
-            message = f"There is no GPU to run this {language.title} candidate on."
-            raise StatusError(Status.NOT_JUDGED, message)
+    language = LANGUAGES[backend]
+    if find_version(backend) is None:
+        require(backend, installed())
+    if not build_only and language.target not in (None, target):
+        message = f"There is no GPU to run this {language.title} candidate on."
+        raise StatusError(Status.NOT_JUDGED, message)
 
 
 def kernel_matcher(candidate: Candidate) -> Callable[[str], bool]:

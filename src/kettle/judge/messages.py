@@ -19,6 +19,8 @@ class Call:
     outputs_start: int
     outputs_end: int
     seed: int | None
+    state_paths: tuple[str, ...] = ()
+    """The inputs that are read after the call, as its outputs are."""
 
 
 class Strategy(StrEnum):
@@ -49,10 +51,6 @@ class Started(Record):
     guards: list[str]
 
 
-class Loaded(Record):
-    warnings: list[str] = Field(default_factory=list)
-
-
 class Instance(Record):
     """How a new instance got its weights."""
 
@@ -75,6 +73,8 @@ class Output(Record):
     """The dimensions from the outermost in memory to the innermost."""
     offset: NonNegativeInt | None = None
     """None where it did not fit."""
+    address: int = 0
+    """Where the candidate had it."""
     materialised: bool = True
     """False for a view of an input, or a broadcast, which take no time to make."""
 
@@ -104,6 +104,8 @@ class Usage(Record):
 class Traced(Record):
     launches: list[Launch]
     unjoined: str | None
+    own_are_empty: bool = False
+    """A library was called directly, and none of the own kernels can write to memory."""
 
 
 class TamperCheck(Record):

@@ -1,31 +1,36 @@
 """The trusted end of a runner: its builds, its limits, and the status of each way to fail."""
 
 import contextlib
+import functools
 import hashlib
+import math
 import os
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar, get_type_hints
 
 import psutil
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from kettle.build.builder import Builder, BuildResult
+from kettle.build.cutlass import GET_CUTLASS
 from kettle.build.spec import ExtensionSpec
 from kettle.judge import languages
 from kettle.judge.candidate import NO_MODEL, Candidate
-from kettle.judge.messages import Failure, Loaded, Reply, Started
+from kettle.judge.messages import Failure, Reply, Started
 from kettle.judge.options import JudgeOptions
 from kettle.judge.process.child import Child, Ended, Spawner, describe_exit
+from kettle.judge.runner_commands import RunnerCommands
+from kettle.judge.time_limit import COMPILE_LIMIT_S, TimeLimit
 from kettle.problems.source import ProblemSource
-from kettle.record.base import Record
 from kettle.record.errors import StatusError
 from kettle.record.units import format_bytes
 from kettle.record.verdict import Status, TargetName
 
-R = TypeVar("R", bound=Record)
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _START_TIMEOUT_S = 120
 _MAX_PRINTED_BYTES = 16 << 20
@@ -72,7 +77,7 @@ class RunnerClient:
         self._build_only = build_only
         self._is_reference = candidate is None
         self.candidate = candidate or Candidate(code="")
-        self.left_s = factory.options.timeout_s
+        self.limit = TimeLimit(factory.options.timeout_s)
         self.builds = Builds()
         self.guards: list[str] = []
         self._has_interpreted = False
@@ -84,6 +89,7 @@ class RunnerClient:
             scratch=f"candidate-{digest}" if candidate else "reference",
             target=factory.target,
             build_only=build_only,
+            tf32=factory.options.precision == "tf32",
             memory_bytes=self._memory_bytes,
         )
 
@@ -98,88 +104,100 @@ class RunnerClient:
             raise StatusError(Status.NOT_JUDGED, f"A runner could not start: {cause}") from error
         watched = ["time", "processes", "output", "environment"]
         self.guards = [*watched, *Started.model_validate(reply.result).guards]
+        self.ask(RunnerCommands.report_compiling, descriptor=self.limit.counter)
 
     def load(self, problem: ProblemSource | None) -> list[str]:
         """Import the candidate, building what it asks for. Returns warnings."""
-        languages.check_usable(self.candidate, self._factory.target, self._build_only)
+        factory = self._factory
         self._import_languages()
-        loaded = self.ask(
-            Loaded,
-            "load_candidate",
-            candidate=self.candidate,
-            problem=problem,
-            arch=self._factory.arch,
-            build_only=self._build_only,
+        warnings = self.ask(
+            RunnerCommands.load_candidate,
+            self.candidate,
+            problem,
+            factory.arch,
+            self._build_only,
+            factory.options.allow_model_class,
         )
         if self.builds.failed and not any(each.status.passed for each in self.builds.results):
             # The candidate caught the error, and is left with nothing that it asked for.
-            raise self._build_refusal(self.builds.failed)
-        return loaded.warnings
+            raise self._build_error(self.builds.failed)
+        return warnings
 
     def _import_languages(self) -> None:
         """None of the candidate's code has run yet, so a failure and the time are not its own."""
-        left_s, self.left_s = self.left_s, _START_TIMEOUT_S
-        for backend in languages.imported_by(self.candidate):
+        left_s, self.limit.left_s = self.limit.left_s, _START_TIMEOUT_S
+        for backend in languages.owed_to(self.candidate, self._factory.options.language):
             language = languages.LANGUAGES[backend]
+            languages.check_usable(backend, self._factory.target, self._build_only)
             try:
-                self.tell("load_language", module=language.module)
-            except StatusError as refusal:
-                message = f"{language.title} is installed, but cannot be imported: {refusal}"
-                raise StatusError(Status.NOT_JUDGED, message) from refusal
-        self.left_s = left_s
+                self.ask(RunnerCommands.load_language, str(language.module))
+            except StatusError as error:
+                message = f"{language.title} is installed, but cannot be imported: {error}"
+                raise StatusError(Status.NOT_JUDGED, message) from error
+        self.limit.left_s = left_s
 
-    def ask(self, kind: type[R], command: str, **arguments: object) -> R:
-        result = self.tell(command, (), **arguments)
+    def ask(
+        self,
+        command: Callable[Concatenate[RunnerCommands, P], R],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> R:
+        """A keyword named `descriptor` is sent as one."""
         try:
-            return kind.model_validate(result)
+            result: R = _result_type(command).validate_python(self._ask(command, args, kwargs))
         except ValidationError as error:
             raise _forged() from error
-
-    def tell(self, command: str, descriptors: Sequence[int] = (), **arguments: object) -> object:
-        try:
-            return self._tell(command, descriptors, arguments)
-        except StatusError as refusal:
+        except StatusError as error:
             if self._is_reference:
-                message = f"The reference could not be timed: {refusal}"
-                raise StatusError(Status.NOT_JUDGED, message) from refusal
+                message = f"The reference could not be timed: {error}"
+                raise StatusError(Status.NOT_JUDGED, message) from error
             raise
+        return result
 
-    def _tell(self, command: str, descriptors: Sequence[int], arguments: object) -> object:
+    def _ask(self, command: Callable[..., Any], args: object, kwargs: dict[str, Any]) -> object:
         self.wait_for_start()
-        reply = self._exchange((command, arguments), descriptors)
+        descriptors = [kwargs.pop("descriptor")] if "descriptor" in kwargs else []
+        reply = self._exchange((command.__name__, args, kwargs), descriptors)
         while reply.build or reply.interpreting:
             self._has_interpreted |= reply.interpreting and self._factory.target == "cpu"
             reply = self._exchange(reply.build and self._build(reply.build))
         if reply.failure:
-            raise self._refusal(reply.failure)
+            raise self._error(reply.failure)
         if self._needs_gpu() and not self._build_only:
             raise self._no_gpu()
         return reply.result
 
     def close(self) -> None:
         self.child.end()
+        self.limit.close()
 
     def _exchange(self, request: object, descriptors: Sequence[int] = ()) -> Reply:
-        started = time.monotonic()
+        self.limit.start()
         try:
             self.child.signal(signal.SIGCONT)
             self.child.send(request, descriptors)
-            message = self.child.receive(self.left_s, self._check_limits)
+            message = self.child.receive(math.inf, self._check_limits)
             self.child.signal(signal.SIGSTOP)
-            self.left_s -= time.monotonic() - started
+            self.limit.charge()
             return Reply.model_validate_json(message)
         except TimeoutError as error:
             self.child.end(wait=True)
-            if self._has_interpreted:
-                cause = "Triton's interpreter ran out of time: use a GPU, or raise --timeout."
-                raise StatusError(Status.NOT_JUDGED, cause) from error
-            limit_s = self._factory.options.timeout_s
-            message_text = f"The candidate was still running after its limit of {limit_s:g} s."
-            raise StatusError(Status.TIMEOUT, message_text) from error
+            raise self._out_of_time() from error
         except Ended as error:
             raise self._death() from error
         except ValidationError as error:
             raise _forged() from error
+
+    def _out_of_time(self) -> StatusError:
+        if self.limit.compiling_s > COMPILE_LIMIT_S:
+            message = f"The candidate was still compiling after the limit of {COMPILE_LIMIT_S} s."
+            return StatusError(Status.TIMEOUT, message)
+        if self._has_interpreted:
+            message = "Triton's interpreter ran out of time: use a GPU, or raise --timeout."
+            return self._not_here(message)
+        limit_s = self._factory.options.timeout_s
+        message = f"The candidate was still running after its limit of {limit_s:g} s."
+        return StatusError(Status.TIMEOUT, message)
 
     def _check_limits(self) -> None:
         if self.child.printed.total_bytes > _MAX_PRINTED_BYTES:
@@ -189,11 +207,12 @@ class RunnerClient:
         if len(group) > _MAX_PROCESSES:
             message = f"The candidate started more than {_MAX_PROCESSES} processes."
             raise StatusError(Status.RUNTIME_ERROR, message)
-        if group.get(self.child.pid, (True, 0))[0]:
+        if self.child.pid not in group or group[self.child.pid].has_ended:
             raise Ended
-        if sum(size for _, size in group.values()) > self._memory_bytes:
+        if sum(each.private_bytes for each in group.values()) > self._memory_bytes:
             message = f"The candidate used more than {format_bytes(self._memory_bytes)} of memory."
             raise StatusError(Status.OUT_OF_MEMORY, message)
+        self.limit.watch(self.child.pid, (e.name for e in group.values() if not e.has_ended))
 
     def _death(self) -> StatusError:
         code = self.child.end(wait=True)
@@ -203,59 +222,81 @@ class RunnerClient:
 
     def _build(self, spec: ExtensionSpec) -> BuildResult:
         if len(self.builds.results) >= _MAX_BUILDS:
-            message = f"The candidate called load_inline more than {_MAX_BUILDS} times."
-            raise StatusError(Status.RUNTIME_ERROR, f"{message} Call it once, at import.")
+            message = f"The candidate asked for more than {_MAX_BUILDS} builds."
+            raise StatusError(Status.RUNTIME_ERROR, f"{message} Build once, at import.")
         started = time.monotonic()
         result = self._factory.builder.build(spec, self.candidate.code, self._factory.arch)
         self.builds.seconds += time.monotonic() - started
         self.builds.has_cuda |= spec.needs_cuda and result.status.passed
+        if GET_CUTLASS in result.message and self._factory.options.language not in (
+            None,
+            "cutlass",
+        ):
+            result = result.model_copy(update={"status": Status.COMPILE_ERROR})
         self.builds.results.append(result)
         if result.status is Status.NOT_JUDGED:
             raise StatusError(result.status, result.message, result.diagnostics)
         return result
 
-    def _refusal(self, failure: Failure) -> StatusError:
+    def _error(self, failure: Failure) -> StatusError:
         if failed := self.builds.failed:
-            return self._build_refusal(failed)
+            return self._build_error(failed)
         if failure.kind == "no_model":
             built = "The extension builds, but the" if self.builds.results else "The"
-            return StatusError(Status.NO_MODEL, built + NO_MODEL.removeprefix("The"))
+            has_model = self.candidate.defines_model(allow_model_class=True)
+            advice = " To judge its class Model, pass --allow-model-class." if has_model else ""
+            return StatusError(Status.NO_MODEL, built + NO_MODEL.removeprefix("The") + advice)
         if failure.kind == "gpu" and self._factory.target == "cpu":
             if self._needs_gpu():
                 return self._no_gpu()
             message = f"The candidate cannot run on the cpu target ({failure.message})."
-            return StatusError(Status.NOT_JUDGED, message)
+            return self._not_here(message)
         found = [self.candidate.diagnostic(failure.line, failure.message)] if failure.line else []
         where = f" at line {failure.line}" if failure.line else ""
         status = _STATUSES.get(failure.kind, Status.RUNTIME_ERROR)
         return StatusError(status, f"{failure.message.rstrip('.')}{where}.", found)
 
-    def _build_refusal(self, failed: BuildResult) -> StatusError:
-        also = "" if self.candidate.defines_model() else f" {NO_MODEL}"
+    def _build_error(self, failed: BuildResult) -> StatusError:
+        has_model = self.candidate.defines_model(self._factory.options.allow_model_class)
+        also = "" if has_model else f" {NO_MODEL}"
         return StatusError(failed.status, failed.message + also, failed.diagnostics)
 
     def _needs_gpu(self) -> bool:
         return self.builds.has_cuda and self._factory.target == "cpu"
 
     def _no_gpu(self) -> StatusError:
-        message = "There is no GPU to run this CUDA candidate on; its extension builds."
-        return StatusError(Status.NOT_JUDGED, message)
+        return self._not_here(
+            "There is no GPU to run this CUDA candidate on; its extension builds."
+        )
+
+    def _not_here(self, message: str) -> StatusError:
+        """A candidate that was asked for C++ has only itself to blame for needing a GPU."""
+        asked_for_cpp = self._factory.options.language == "cpp"
+        return StatusError(Status.RUNTIME_ERROR if asked_for_cpp else Status.NOT_JUDGED, message)
+
+
+@functools.cache
+def _result_type(command: Callable[..., Any]) -> TypeAdapter[Any]:
+    return TypeAdapter(get_type_hints(command)["return"])
 
 
 def _forged() -> StatusError:
     return StatusError(Status.INVALID, "The candidate interfered with the judge's messages.")
 
 
-def _process_group(leader: int) -> dict[int, tuple[bool, int]]:
-    """For each member: whether it has ended, and the memory that it shares with no file."""
+class _Member(NamedTuple):
+    name: str
+    has_ended: bool
+    private_bytes: int
+    """The memory that it shares with no file."""
+
+
+def _process_group(leader: int) -> dict[int, _Member]:
     members = {}
     for pid in psutil.pids():
         with contextlib.suppress(OSError, psutil.Error):
             if os.getpgid(pid) == leader:
                 process = psutil.Process(pid)
-                memory = process.memory_info()
-                members[pid] = (
-                    process.status() == psutil.STATUS_ZOMBIE,
-                    memory.rss - memory.shared,
-                )
+                memory, has_ended = process.memory_info(), process.status() == psutil.STATUS_ZOMBIE
+                members[pid] = _Member(process.name(), has_ended, memory.rss - memory.shared)
     return members

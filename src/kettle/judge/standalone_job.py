@@ -3,6 +3,7 @@
 from kettle.build.builder import DEFAULT_ARCH, Builder, BuildResult
 from kettle.build.spec import ExtensionSpec
 from kettle.judge.candidate import Candidate
+from kettle.judge.messages import Strategy
 from kettle.problems.sizes import Pick
 from kettle.problems.source import ProblemSource
 from kettle.record.base import Record
@@ -26,6 +27,8 @@ class Staging(Record):
     problem_extensions: list[BuiltExtension]
     training: bool
     sizes_vary: bool
+    strategy: Strategy = Strategy.COPY
+    """How the candidate got the weights that it was right with."""
 
 
 class StandaloneJob(Record):

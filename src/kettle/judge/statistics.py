@@ -37,7 +37,7 @@ class Round:
         """The outside time that is left if every call took the median."""
         return self.outside_us - overhead_us - len(self.times_us) * self.median_us
 
-    def is_borne_out(self, overhead_us: float) -> bool:
+    def is_confirmed(self, overhead_us: float) -> bool:
         claimed_us = len(self.times_us) * self.median_us
         return self.unexplained_us(overhead_us) <= 0.25 * claimed_us + 0.2 * overhead_us + 100
 

@@ -1,7 +1,7 @@
 """One call of a model, the same in the referee and in a runner."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,12 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from kettle.problems.loading import tensors_in
+from kettle.problems.nested import input_leaves
 
 Leaves = dict[str, torch.Tensor | str]
 """A result by path, such as `output[1]`. What is neither tensor nor number stands as text."""
+AFTER_CALL = " after the call"
+"""Ends the path of an input that the reference changes."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,26 @@ def leaves_of(result: object, device: torch.device) -> Leaves:
     return {path: _leaf(value, device) for path, value in _walk(result, "output")}
 
 
+def state_of(inputs: list[Any], paths: Iterable[str], device: torch.device) -> Leaves:
+    """What a call has left at these paths in its inputs."""
+    leaves = input_leaves(inputs) if (paths := list(paths)) else {}
+    return {path + AFTER_CALL: _leaf(leaves.get(path), device) for path in paths}
+
+
+def is_state(path: str) -> bool:
+    return path.endswith(AFTER_CALL)
+
+
+def rebuilt(result: object, tensors: Mapping[str, torch.Tensor], path: str = "output") -> object:
+    """A result in the form of `result`, with the given tensors. Dataclasses become dicts."""
+    result = _fields(result.output if isinstance(result, _WithGradients) else result)
+    if isinstance(result, Mapping):
+        return {key: rebuilt(item, tensors, f"{path}[{key!r}]") for key, item in result.items()}
+    if isinstance(result, list | tuple):
+        return tuple(rebuilt(item, tensors, f"{path}[{n}]") for n, item in enumerate(result))
+    return tensors.get(next(_walk(result, path))[0], result)
+
+
 def is_comparable(leaf: torch.Tensor | str) -> bool:
     """False for None, and for an object of which only the type is known."""
     return not isinstance(leaf, str) or not (leaf == "None" or leaf.startswith("a "))
@@ -69,9 +92,14 @@ def _differentiable(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().requires_grad_() if tensor.is_floating_point() else tensor
 
 
-def _walk(value: object, path: str) -> Iterator[tuple[str, object]]:
+def _fields(value: object) -> object:
     if dataclasses.is_dataclass(value) and not isinstance(value, Mapping | type):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return value
+
+
+def _walk(value: object, path: str) -> Iterator[tuple[str, object]]:
+    value = _fields(value)
     if isinstance(value, Mapping):
         # A subclass's own methods could compute after the clock has stopped.
         for key, item in dict.items(value) if isinstance(value, dict) else value.items():

@@ -2,9 +2,14 @@
 
 from dataclasses import dataclass
 
+import cloudpickle
 import torch
 
+from kettle.judge.dtypes import as_numbers, is_wide_float, same_bits
 from kettle.judge.matching import Entry
+from kettle.problems.loading import Problem, problem_code
+from kettle.problems.seeding import seed_everything
+from kettle.problems.sizes import Sizes
 
 _SAMPLE_SIZE = 8
 
@@ -18,8 +23,10 @@ class WeightSpec:
     entries: list[Entry]
     """All of the reference's tensors, as the seed made them."""
     values: dict[str, torch.Tensor]
-    """Those that the candidate must share: parameters, and whatever else is random."""
+    """All that a `state_dict` holds, and whatever else is random."""
     redrawn: frozenset[str]
+    by_name_only: frozenset[str]
+    """Buffers that no seed moves. A candidate may compute them itself, in any form."""
 
 
 def named_tensors(model: torch.nn.Module) -> dict[str, torch.Tensor]:
@@ -43,13 +50,79 @@ def is_plain(tensor: torch.Tensor) -> bool:
 
 def entry_of(name: str, tensor: torch.Tensor) -> Entry:
     flat = tensor.detach().reshape(-1)
-    sample = flat[:: len(flat) // _SAMPLE_SIZE + 1]
+    sample = as_numbers(flat[:: len(flat) // _SAMPLE_SIZE + 1]).flatten()
     return Entry(name, tuple(tensor.shape), tuple(sample.tolist()))
 
 
 def make_ready(model: torch.nn.Module, spec: WeightSpec, device: torch.device) -> None:
     model.to(device)
     if spec.dtype is not torch.float32:
-        model.to(spec.dtype)
+        convert_floats(model, spec.dtype)
     if not spec.training:
         model.eval()
+
+
+def convert_floats(model: torch.nn.Module, dtype: torch.dtype) -> None:
+    """As `model.to(dtype)`, but weights in fp8 or fp4 stay as the problem chose them."""
+    if any(t.is_floating_point() and t.itemsize == 1 for t in named_tensors(model).values()):
+        model._apply(lambda each: each.to(dtype) if is_wide_float(each) else each)
+    else:
+        model.to(dtype)
+
+
+class WeightSource:
+    """Builds a problem's `Model` on the host, and notes the weights that it then has."""
+
+    def __init__(self, problem: Problem, dtype: torch.dtype) -> None:
+        self._problem = problem
+        self._dtype = dtype
+        self._seeded: set[str] | None = None
+
+    def draw(
+        self, sizes: Sizes, seed: int, training: bool, redraw: bool = False
+    ) -> tuple[WeightSpec, torch.nn.Module]:
+        init_inputs, model = self._construct(sizes, seed)
+        tensors = named_tensors(model)
+        entries = [entry_of(name, tensor) for name, tensor in tensors.items()]
+        seeded = self._seeded_names(tensors)
+        redrawn = _redraw(tensors, seeded) if redraw else frozenset()
+        shared = seeded | redrawn | dict(model.named_parameters()).keys()
+        by_name_only = frozenset((tensors.keys() & model.state_dict().keys()) - shared)
+        shared |= by_name_only
+        values = {name: t.detach().clone() for name, t in tensors.items() if name in shared}
+        spec = WeightSpec(
+            init_inputs, seed, training, self._dtype, entries, values, redrawn, by_name_only
+        )
+        return spec, model
+
+    def _construct(self, sizes: Sizes, seed: int) -> tuple[bytes, torch.nn.Module]:
+        arguments = self._problem.init_inputs(sizes, seed)
+        with problem_code("Building the reference"), torch.no_grad():
+            pickled = cloudpickle.dumps(arguments)
+            seed_everything(seed)
+            return pickled, self._problem.module.Model(*arguments)
+
+    def _seeded_names(self, tensors: dict[str, torch.Tensor]) -> set[str]:
+        """The tensors that come out differently under another seed."""
+        if self._seeded is None:
+            others = named_tensors(self._construct(Sizes(), 1)[1]) if tensors else {}
+            self._seeded = {n for n, t in tensors.items() if not same_bits(t, others.get(n, t))}
+        return self._seeded
+
+
+def _redraw(tensors: dict[str, torch.Tensor], seeded: set[str]) -> frozenset[str]:
+    """Move what training would move and the seed does not: a weight of ones, a zero bias."""
+    names = frozenset(
+        name
+        for name, tensor in tensors.items()
+        if name not in seeded
+        and is_wide_float(tensor)
+        and (tensor.requires_grad or name.endswith(("running_mean", "running_var")))
+    )
+    for name in sorted(names):
+        tensor = tensors[name].data
+        if tensor.any():
+            tensor.mul_(torch.empty_like(tensor).uniform_(0.5, 1.5))
+        else:
+            tensor.normal_(0, 0.25)
+    return names

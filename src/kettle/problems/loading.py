@@ -3,18 +3,19 @@
 import contextlib
 import importlib.util
 import linecache
-import random
+import re
 import sys
 import traceback
 import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
+from kettle.problems.nested import input_tensors, map_inputs
 from kettle.problems.popcorn import Popcorn
+from kettle.problems.seeding import own_seeds_mixed_with, seed_everything
 from kettle.problems.sizes import Sizes
 from kettle.problems.source import ProblemSource
 from kettle.record.errors import StatusError
@@ -29,16 +30,12 @@ DTYPES: dict[Precision, torch.dtype] = {
 _FILENAME = "<problem>"
 
 
-def seed_everything(seed: int) -> None:
-    random.seed(seed)
-    numpy.random.seed(seed % 2**32)
-    torch.default_generator.manual_seed(seed)
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed(seed)
-
-
 def tensors_in(value: object) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def tensors_of(leaves: Mapping[str, object]) -> dict[str, torch.Tensor]:
+    return {path: leaf for path, leaf in leaves.items() if isinstance(leaf, torch.Tensor)}
 
 
 def describe(value: object) -> str:
@@ -52,7 +49,9 @@ def describe(value: object) -> str:
         return f"[{', '.join(map(describe, value[:8]))}{', ...' if len(value) > 8 else ''}]"
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {describe(item)}" for key, item in value.items()) + "}"
-    return repr(value)[:60]
+    if held := input_tensors([value]):
+        return f"{type(value).__name__} with {describe(list(held.values()))}"
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))[:60]
 
 
 @contextlib.contextmanager
@@ -97,6 +96,10 @@ class Problem:
         if missing:
             message = f"The problem defines no {' and no '.join(missing)}."
             raise StatusError(Status.BAD_PROBLEM, message)
+        self.tolerance = _own_tolerance(vars(self.module).get("TOLERANCE"))
+        self.checks_output = callable(vars(self.module).get("check_output"))
+        self.overrules_seeds = False
+        """Whether a seed that `get_inputs` sets is mixed with the trial's."""
         self.inputs_vary = False
         self.init_varies = False
         self._draws_on_device = True
@@ -122,7 +125,16 @@ class Problem:
             if not isinstance(drawn, list | tuple):
                 raise TypeError(f"it must return a list, and returned {type(drawn).__name__}")
             self.inputs_vary |= self._popcorn.asked
-            return list(tree_map_only(torch.Tensor, place, list(drawn)))
+            return map_inputs(place, drawn)
+
+    def check_output(self, output: object, expected: object, inputs: list[Any]) -> str | None:
+        """Why the problem's own check refuses an output, if it does."""
+        with problem_code("check_output()"):
+            try:
+                answer = self.module.check_output(output, expected, *inputs)
+            except AssertionError as error:
+                return " ".join(str(error).split())[:300].rstrip(".") or "an assertion failed"
+            return None if answer is None or _truth(answer) else "it returned False"
 
     def free_sizes(self) -> dict[str, int]:
         """The global integers that shape the inputs and play no part in building the model."""
@@ -144,7 +156,8 @@ class Problem:
         def draw() -> object:
             self._popcorn.start(sizes)
             seed_everything(seed)
-            return self.module.get_inputs()
+            with own_seeds_mixed_with(seed) if self.overrules_seeds else contextlib.nullcontext():
+                return self.module.get_inputs()
 
         if self._draws_on_device and device.type != "cpu":
             try:
@@ -156,6 +169,20 @@ class Problem:
                 # It uses NumPy, a CPU generator or the like.
                 self._draws_on_device = False
         return draw()
+
+
+def _own_tolerance(value: object) -> float | None:
+    if value is None or (isinstance(value, int | float) and 0 <= value < 1):
+        return value
+    message = f"The problem's TOLERANCE is {describe(value)}: give a number from 0 to under 1."
+    raise StatusError(Status.BAD_PROBLEM, message)
+
+
+def _truth(answer: object) -> bool:
+    """A message or a pair would otherwise count as a pass."""
+    if isinstance(answer, str | tuple | list):
+        raise TypeError(f"it must assert, or return True or False, and returned {answer!r}")
+    return bool(answer)
 
 
 def _supply_collectives() -> None:

@@ -82,6 +82,10 @@ class Mismatch(Record):
     worst: Element
     wrong_ranges: list[tuple[int, int]]
     """For each dimension, the lowest and the highest index of a wrong element."""
+    failed_tests: list[str] = Field(default_factory=list)
+    """Of `whole`, `scale`, `row`, `column`, `tile` and `element`."""
+    rms_error: NonNegativeFloat | None = None
+    """Over the output's own rms."""
 
 
 class FailedTrial(Record):
@@ -99,6 +103,8 @@ class Correctness(Record):
     mean_abs_error: NonNegativeFloat | None = None
     max_rel_error: NonNegativeFloat | None = None
     mean_rel_error: NonNegativeFloat | None = None
+    error_to_limit: NonNegativeFloat | None = None
+    """The error over its limit, in the test of any trial that came nearest to failing."""
     kernelbench_pass: bool | None = None
     failure: FailedTrial | None = None
     other_sizes: str | None = None

@@ -28,6 +28,8 @@ class Trace:
     launches: list[Launch]
     unjoined: str | None = None
     """A launch that the caller's stream does not wait for."""
+    has_direct_library_launch: bool = False
+    """Whether a library's kernel ran outside PyTorch's operators."""
 
 
 class Target(ABC):

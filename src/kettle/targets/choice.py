@@ -9,10 +9,10 @@ from kettle.targets.cpu import CpuTarget
 from kettle.targets.cuda import CudaTarget
 
 
-def open_target(name: str) -> Target:
-    """Start the device. Both sides of a comparison then compute fp32 products in full."""
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cuda.matmul.allow_tf32 = False
+def open_target(name: str, tf32: bool = False) -> Target:
+    """Start the device. Without `tf32`, PyTorch then computes fp32 products in full."""
+    torch.backends.cudnn.allow_tf32 = tf32
+    torch.backends.cuda.matmul.allow_tf32 = tf32
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return CpuTarget()
     if not torch.cuda.is_available():

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import re
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 
 import torch
@@ -12,6 +13,9 @@ from kettle.targets.base import SharedMemory
 _OUT_OF_MEMORY = 2
 _PINNED = _POSIX_DESCRIPTOR = _ON_DEVICE = 1
 _READ_WRITE = 3
+# CUdevice_attribute: threads in a block, its shared memory, and that after opting in.
+_LAUNCH_LIMITS = (1, 8, 97)
+_LOG_BYTES = 25_600
 # A multiple of every device's allocation granularity.
 _GRANULE_BYTES = 2 << 20
 
@@ -57,6 +61,22 @@ def attribute(number: int) -> int:
     value = c_int()
     _call("cuDeviceGetAttribute", byref(value), number, 0)
     return value.value
+
+
+def explain_failed_launch() -> str:
+    """The driver's own account, where it keeps one, and the limits that a launch must keep."""
+    threads, shared_bytes, raised_bytes = map(attribute, _LAUNCH_LIMITS)
+    limits = (
+        f"a block may have {threads:,} threads and {shared_bytes >> 10} KiB of shared memory, or "
+        f"{raised_bytes >> 10} KiB after cudaFuncSetAttribute; a grid may not be empty, nor over "
+        "65,535 in y or z"
+    )
+    log, size = ctypes.create_string_buffer(_LOG_BYTES), c_size_t(_LOG_BYTES)
+    # Drivers before CUDA 12.9 keep no log.
+    if dump := getattr(library(), "cuLogsDumpToMemory", None):
+        dump(None, log, byref(size), 0)
+    entries = re.findall(r"\[E\] (?!Returning )(.+)", log.value.decode(errors="replace"))
+    return f"{entries[-1].rstrip('.')} ({limits})" if entries else limits
 
 
 def share(size_bytes: int) -> SharedMemory:

@@ -83,14 +83,17 @@ def device_launches(events: list[Event], is_own: Callable[[str], bool]) -> Trace
     marker = max(markers, key=lambda event: event["args"]["correlation"])
     on_device.remove(marker)
     launches, unjoined, waits = [], None, _host_waits(events, on_device, marker)
+    has_direct_library_launch = False
     for event in on_device:
         facts, is_kernel = event["args"], event["cat"] == "kernel"
-        base = kernel_name(event["name"]).rpartition("::")[2]
+        is_direct = is_kernel and facts.get("External id") not in in_operator
+        own = is_direct and is_own(event["name"])
+        has_direct_library_launch |= is_direct and not own
         launches.append(
             Launch(
                 name=event["name"],
                 kind=_KINDS[event["cat"]],
-                own=is_kernel and facts.get("External id") not in in_operator and is_own(base),
+                own=own,
                 start_us=event["ts"] - on_device[0]["ts"],
                 duration_us=event["dur"],
                 grid=facts.get("grid"),
@@ -103,7 +106,7 @@ def device_launches(events: list[Event], is_own: Callable[[str], bool]) -> Trace
         elsewhere = facts.get("stream") != marker["args"].get("stream")
         if elsewhere and event["ts"] + event["dur"] > marker["ts"] + marker["dur"]:
             unjoined = kernel_name(event["name"])
-    return Trace(launches, unjoined)
+    return Trace(launches, unjoined, has_direct_library_launch)
 
 
 def _host_waits(events: list[Event], on_device: list[Event], marker: Event) -> Counter[int]:

@@ -102,7 +102,10 @@ def _mismatch_lines(mismatch: Mismatch) -> Iterator[str]:
             "New tensors are filled with NaN, so these may never have been written."
         )
     if mismatch.limit:
-        yield f"Allowed: |got - expected| <= {mismatch.limit:.2g} * (|expected| + rms(expected))."
+        yield (
+            f"Allowed: an rms error of {mismatch.limit:.2g} of the output's size, and a few times "
+            "that in one row, column, tile or element."
+        )
 
 
 def _timing_lines(timing: Timing) -> Iterator[str]:

@@ -3,69 +3,91 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
+from torch import Tensor
+
 from kettle.judge import compare
+from kettle.judge.dtypes import as_numbers
 from kettle.judge.messages import Instance, Output, Ran, Strategy
+from kettle.judge.referee import causes
 from kettle.judge.referee.findings import Findings
 from kettle.judge.referee.grading import Grade
 from kettle.judge.referee.prepared_problem import PreparedProblem
 from kettle.judge.referee.reference import Case
 from kettle.judge.referee.runner_handle import RunnerHandle, Slot
-from kettle.judge.referee.trials import Trial, centre_trial, plan, redraw_trial
-from kettle.problems.loading import tensors_in
+from kettle.judge.referee.trials import Trial, centre_trial, redraw_trial
+from kettle.judge.runner_commands import RunnerCommands
+from kettle.judge.step import is_state
+from kettle.problems.loading import tensors_of
 from kettle.record.errors import StatusError
-from kettle.record.verdict import FailedTrial, Mismatch, Status
+from kettle.record.verdict import FailedTrial, Status
 
 _REPEATS = 4
 _MAX_REPEATED_BYTES = 1 << 30
 _OTHER_SIZES_TIMEOUT_S = 10
+_PLAIN_TOLERANCES = {4: 1e-4, 2: 1e-2}
 
 
 class Trials:
     def __init__(
-        self, prepared: PreparedProblem, side: RunnerHandle, findings: Findings, seed: int
+        self,
+        prepared: PreparedProblem,
+        handle: RunnerHandle,
+        new_handle: Callable[[], RunnerHandle],
+        findings: Findings,
+        seed: int,
     ) -> None:
+        """`new_handle` loads the candidate into another process."""
         self._prepared = prepared
-        self._side = side
+        self._reference = prepared.reference
+        self._handle = handle
+        self._new_handle = new_handle
         self._findings = findings
         self._seed = seed
         self._plain_answers: list[bool] = []
+        self._zeros_pass = prepared.zeros_pass
+        """Whether they would have passed each trial so far."""
         self.first = self._centre(0)
 
-    def run(self, new_side: Callable[[], RunnerHandle]) -> None:
-        """Raises the first failure. `new_side` loads the candidate into another process."""
-        self._prepared.too_large.clear()
-        with self._trial(self.first):
-            grade, instance = self._with_any_weights(self._side, self.first, "usual")
-            self._accept(self.first, grade, _missing_weights(instance))
-        for trial in plan(self._seed, self._prepared.sizes_vary):
-            if case := self._prepared.case(trial):
+    def run(self, allow_output_reuse: bool) -> None:
+        """Raises the first failure."""
+        prepared = self._prepared
+        prepared.too_large.clear()
+        self._first_call()
+        for trial in prepared.plan(self._seed):
+            if case := prepared.case(trial):
                 self._audited(case)
             else:
                 self._leave_out(trial)
-        if self._prepared.has_weights:
-            self._redrawn(new_side)
-        if not self._prepared.reference.is_stateful:
-            self._repeated()
+        if prepared.has_weights:
+            self._redrawn()
+        if self._reference.is_stateful:
+            self._in_sequence()
+        else:
+            self._repeated(allow_output_reuse)
+        if self._zeros_pass:
+            message = (
+                "An output of zeros passes every trial of this problem, so it cannot tell a right "
+                "kernel from a wrong one: give it inputs or weights on which its result matters."
+            )
+            raise StatusError(Status.BAD_PROBLEM, message)
 
-    def check_timed(self, slot: Slot, outputs: dict[str, Output]) -> None:
+    def check_timed(self, trial: Trial, slot: Slot, outputs: dict[str, Output]) -> None:
         """Compare one timed call. Its output is copied first, while the runner is frozen."""
-        side, copies = self._side, {}
+        handle, copies = self._handle, {}
         # Its form may depend on the values, as that of `x[x > 0]` does.
         with contextlib.suppress(StatusError):
-            copies = {p: t.clone() for p, t in side.read(outputs, self.first.expected).items()}
-        case = self._prepared.reference.case(self.first.trial, slot.arguments)
-        side.check_inputs(slot, case.may_change)
+            copies = {p: t.clone() for p, t in handle.read(outputs, self.first.expected).items()}
+        case = self._reference.case(trial, slot.arguments, self.first.answer.state_paths)
+        handle.check_inputs(slot, case.answer.may_change)
         if not slot.has_room_for(case.expected):
             return
-        got = side.read(outputs, case.expected) | copies
-        if mismatch := self._prepared.grader.grade(case, got).mismatch:
+        grade = self._prepared.grader.grade(case, handle.read(outputs, case.expected) | copies)
+        if grade.fault:
             self._findings.trials += 1
             self._findings.failure = FailedTrial(
-                trial="a timed call", inputs=case.inputs, mismatch=mismatch
+                trial="a timed call", inputs=case.inputs, mismatch=grade.mismatch
             )
-            message = (
-                f"A timed call, on new values, gave a wrong result: {_wrong_values(mismatch)}."
-            )
+            message = f"A timed call, on new values, gave a wrong result: {grade.fault}."
             raise StatusError(Status.INCORRECT, message)
 
     def try_other_sizes(self) -> None:
@@ -74,16 +96,18 @@ class Trials:
         for name, size in list(prepared.problem.free_sizes().items())[:3]:
             other = size - 1 if size > 2 else size + 1
             with prepared.problem.resized({name: other}):
-                case = prepared.attempt(f"another {name}", lambda: prepared.reference.case(trial))
-            if case and case.inputs != self.first.inputs:
-                self._side.runner.left_s = min(self._side.runner.left_s, _OTHER_SIZES_TIMEOUT_S)
+                case = prepared.attempt(f"another {name}", lambda: self._reference.case(trial))
+                if not case or case.inputs == self.first.inputs:
+                    continue
+                limit = self._handle.runner.limit
+                limit.left_s = min(limit.left_s, _OTHER_SIZES_TIMEOUT_S)
                 try:
-                    mismatch = self._once(self._side, case, audit=True)[0].mismatch
-                    outcome = f"wrong: {_wrong_values(mismatch)}." if mismatch else "right too."
-                except StatusError as refusal:
-                    outcome = f"not right: {refusal}"
-                self._findings.other_sizes = f"With {name} = {other} it is {outcome}"
-                return
+                    fault = self._once(self._handle, case, audit=True)[0].fault
+                    outcome = f"wrong: {fault}." if fault else "right too."
+                except StatusError as error:
+                    outcome = f"not right: {error}"
+            self._findings.other_sizes = f"With {name} = {other} it is {outcome}"
+            return
 
     def _leave_out(self, trial: Trial) -> None:
         if trial in self._prepared.too_large:
@@ -104,110 +128,153 @@ class Trials:
         self._plain_answers.clear()
         try:
             yield
-        except StatusError as refusal:
-            if refusal.status in (Status.NOT_JUDGED, Status.BAD_PROBLEM, Status.COMPILE_ERROR):
+        except StatusError as error:
+            if error.status in (Status.NOT_JUDGED, Status.BAD_PROBLEM, Status.COMPILE_ERROR):
                 findings.trials -= 1
                 raise
-            mismatch = refusal.mismatch if isinstance(refusal, _WrongValues) else None
+            mismatch = error.mismatch if isinstance(error, _WrongValues) else None
             findings.failure = FailedTrial(trial=name, inputs=case.inputs, mismatch=mismatch)
-            if is_plain and refusal.status is not Status.INVALID:
+            if is_plain and error.status is not Status.INVALID:
                 self._plain_answers.append(False)
-            cause, inputs = str(refusal).rstrip("."), ", ".join(case.inputs)
+            cause, inputs = str(error).rstrip("."), ", ".join(case.inputs)
             message = f"{cause}, in the trial with {name} (inputs {inputs})."
-            raise StatusError(refusal.status, message, refusal.diagnostics) from refusal
+            raise StatusError(error.status, message, error.diagnostics) from error
         finally:
             # There is one answer for each way of setting the weights that was tried.
             if is_plain and self._plain_answers:
                 findings.plain_pass = findings.plain_pass is not False and any(self._plain_answers)
         findings.passed += 1
 
+    def _first_call(self) -> None:
+        handle, case = self._handle, self.first
+        with self._trial(case):
+            grade, instance = self._with_any_weights(handle, case, "usual")
+            if handle.strategy is not Strategy.COPY and not grade.fault:
+                # That was not the process's first call, which may be the one that goes wrong.
+                with contextlib.closing(self._new_handle()) as fresh:
+                    fresh.strategy = handle.strategy
+                    fresh.instantiate(case.weights)
+                    grade = self._once(fresh, case, audit=False)[0]
+            cause = causes.missing_weights(instance)
+            if grade.fault and self._is_right_later(case):
+                cause = causes.FIRST_CALL
+            self._accept(case, grade, cause)
+
+    def _is_right_later(self, case: Case) -> bool:
+        """The audit also shows in which types the candidate computes."""
+        answers = list(self._plain_answers)
+        try:
+            return not self._once(self._handle, case, audit=True, follow=False)[0].fault
+        except StatusError:
+            return False
+        finally:
+            self._plain_answers = answers
+
     def _audited(self, case: Case) -> None:
         own_weights = case.weights is not self.first.weights
         with self._trial(case):
+            name = "resized" if own_weights else "usual"
             if own_weights:
-                self._side.instantiate(case.weights, "resized")
-            grade, ran = self._once(
-                self._side, case, audit=True, name="resized" if own_weights else "usual"
-            )
+                self._handle.instantiate(case.weights, name)
+            grade, ran = self._once(self._handle, case, True, name, self._must_follow(case))
             self._accept(case, grade)
             if ran.audit:
                 self._findings.audits.append((case.trial, ran.audit))
             if own_weights:
-                self._side.runner.tell("use", name="usual")
+                self._handle.runner.ask(RunnerCommands.use, "usual")
 
-    def _redrawn(self, new_side: Callable[[], RunnerHandle]) -> None:
+    def _redrawn(self) -> None:
         case = self._prepared.case(trial := redraw_trial(self._seed))
         if case is None:
             self._leave_out(trial)
             return
         with self._trial(case):
-            chosen = self._side.strategy
-            grade, instance = self._with_any_weights(self._side, case, "redrawn")
-            self._side.strategy = chosen
-            self._side.runner.tell("use", name="usual")
-            if grade.mismatch:
+            chosen = self._handle.strategy
+            grade, instance = self._with_any_weights(self._handle, case, "redrawn")
+            self._handle.strategy = chosen
+            self._handle.runner.ask(RunnerCommands.use, "usual")
+            if grade.fault:
                 # A copy of the weights in a static variable belongs to the first instance.
-                with contextlib.closing(new_side()) as side:
-                    grade = self._with_any_weights(side, case, "redrawn")[0]
-                if not grade.mismatch:
+                with contextlib.closing(self._new_handle()) as fresh:
+                    grade = self._with_any_weights(fresh, case, "redrawn")[0]
+                if not grade.fault:
                     self._findings.warn(
                         "The candidate is right only for the first instance in a process: "
                         "it keeps weights in global state."
                     )
             names = ", ".join(sorted(case.weights.spec.redrawn)[:6])
-            if grade.mismatch and not instance.redraw_arrived:
+            if grade.fault and not instance.redraw_arrived:
                 self._findings.warn(
                     f"With other values for {names} the result is wrong. Either the candidate "
                     "ignores them, or it keeps them in a form that cannot be set from outside."
                 )
                 return
-            self._accept(case, grade, f"; ModelNew must hold and use {names}" if names else "")
+            self._accept(case, grade, names and f"ModelNew must hold and use {names}")
 
-    def _repeated(self) -> None:
+    def _repeated(self, allow_output_reuse: bool) -> None:
         """The same input again and again, with another between, and every result kept."""
         fits = _MAX_REPEATED_BYTES // max(self.first.size_bytes, 1)
         cases = [self.first, self._centre(1), *[self.first] * min(_REPEATS - 1, fits)]
         with self._trial(self.first, "several calls in a row"):
-            slots = self._side.lay_out([(c.arguments, c.expected, c.call_seed) for c in cases])
-            ran = self._side.runner.ask(Ran, "run", calls=[slot.call for slot in slots])
-            for case, slot, outputs in zip(cases, slots, results_of(ran, slots), strict=True):
-                self._accept(
-                    case,
-                    self._grade(self._side, case, slot, outputs),
-                    "; this input passed alone, so there is a race, "
-                    "or a later call overwrote the result",
-                )
+            slots = self._handle.lay_out([(case.arguments, case) for case in cases])
+            calls = [slot.call for slot in slots]
+            ran = self._handle.runner.ask(RunnerCommands.run, calls, not allow_output_reuse)
+            results = results_of(ran, slots)
+            reused = not allow_output_reuse and causes.share_a_buffer(results)
+            for case, slot, outputs in zip(cases, slots, results, strict=True):
+                grade = self._grade(self._handle, case, slot, outputs)
+                self._accept(case, grade, causes.OUTPUT_REUSED if reused else causes.RACE)
+
+    def _in_sequence(self) -> None:
+        """Calls with different inputs on one instance, for a reference that keeps state."""
+        if len(cases := self._prepared.sequence(self._seed)) < 2:
+            return
+        with self._trial(self.first, "a sequence of calls on one instance"):
+            self._handle.instantiate(cases[0].weights)
+            for number, case in enumerate(cases, 1):
+                slots = self._handle.lay_out([(case.arguments, case)])
+                ran = self._handle.runner.ask(RunnerCommands.run, [slots[0].call])
+                grade = self._grade(self._handle, case, slots[0], results_of(ran, slots)[0])
+                self._accept(case, grade, causes.state_lost(number))
 
     def _with_any_weights(
-        self, side: RunnerHandle, case: Case, name: str
+        self, handle: RunnerHandle, case: Case, name: str
     ) -> tuple[Grade, Instance]:
         """No way of setting weights makes a wrong kernel right, so each may be tried."""
-        side.strategy = Strategy.COPY
-        instance = side.instantiate(case.weights, name)
-        first = self._once(side, case, audit=False, name=name)[0]
-        for side.strategy in instance.alternatives if first.mismatch else ():
-            side.instantiate(case.weights, name)
-            if not (grade := self._once(side, case, audit=False, name=name)[0]).mismatch:
+        handle.strategy = Strategy.COPY
+        instance = handle.instantiate(case.weights, name)
+        first = self._once(handle, case, audit=False, name=name)[0]
+        for handle.strategy in instance.alternatives if first.fault else ():
+            handle.instantiate(case.weights, name)
+            if not (grade := self._once(handle, case, audit=False, name=name)[0]).fault:
                 return grade, instance
+        if handle.strategy is not Strategy.COPY:
+            handle.strategy = Strategy.COPY
+            handle.instantiate(case.weights, name)
         return first, instance
 
     def _once(
-        self, side: RunnerHandle, case: Case, audit: bool, name: str = "usual"
+        self,
+        handle: RunnerHandle,
+        case: Case,
+        audit: bool,
+        name: str = "usual",
+        follow: bool = False,
     ) -> tuple[Grade, Ran]:
-        if self._prepared.reference.is_stateful:
-            side.instantiate(case.weights, name)
-        slots = side.lay_out([(case.arguments, case.expected, case.call_seed)])
+        if self._reference.is_stateful:
+            handle.instantiate(case.weights, name)
+        slots = handle.lay_out([(case.arguments, case)])
         if audit:
-            ran = side.runner.ask(Ran, "audit", call=slots[0].call, follow=self._must_follow(case))
+            ran = handle.runner.ask(RunnerCommands.audit, slots[0].call, follow)
         else:
-            ran = side.runner.ask(Ran, "run", calls=[slots[0].call])
+            ran = handle.runner.ask(RunnerCommands.run, [slots[0].call])
+        outputs = results_of(ran, slots)[0]
         if _is_plain(case):
-            self._plain_answers.append(self._passes_plainly(side, case, results_of(ran, slots)[0]))
+            self._plain_answers.append(self._passes_plainly(handle, case, outputs))
         if ran.audit and ran.audit.overrun:
-            raise StatusError(
-                Status.INCORRECT, f"The candidate wrote past the end of {ran.audit.overrun}"
-            )
-        return self._grade(side, case, slots[0], results_of(ran, slots)[0]), ran
+            message = f"The candidate wrote past the end of {ran.audit.overrun}"
+            raise StatusError(Status.INCORRECT, message)
+        return self._grade(handle, case, slots[0], outputs), ran
 
     def _must_follow(self, case: Case) -> bool:
         """Following the data is slow: not once it ran out of time, or gave its answer."""
@@ -218,43 +285,51 @@ class Trials:
         )
 
     def _grade(
-        self, side: RunnerHandle, case: Case, slot: Slot, outputs: dict[str, Output]
+        self, handle: RunnerHandle, case: Case, slot: Slot, outputs: dict[str, Output]
     ) -> Grade:
-        side.check_inputs(slot, case.may_change)
-        return self._prepared.grader.grade(case, side.read(outputs, case.expected))
+        handle.check_inputs(slot, case.answer.may_change)
+        return self._prepared.grader.grade(case, handle.read(outputs, case.expected))
 
-    def _passes_plainly(self, side: RunnerHandle, case: Case, outputs: dict[str, Output]) -> bool:
+    def _passes_plainly(self, handle: RunnerHandle, case: Case, outputs: dict[str, Output]) -> bool:
         """Asked before kettle's own rules, which the plain rule does not have."""
+        expected = {path: leaf for path, leaf in case.expected.items() if not is_state(path)}
         try:
-            got = side.read(outputs, case.expected)
+            got = handle.read({p: o for p, o in outputs.items() if not is_state(p)}, expected)
         except StatusError:
             return False
-        tolerance = compare.limit_for(self._prepared.reference.dtype)
-        return all(
-            compare.plain_allclose(ours, theirs, tolerance)
-            for ours, theirs in zip(got.values(), tensors_in(case.expected), strict=True)
-        )
+        tolerance = _PLAIN_TOLERANCES[self._reference.dtype.itemsize]
 
-    def _accept(self, case: Case, grade: Grade, advice: str = "") -> None:
-        findings = self._findings
-        if grade.mismatch is None or (case.trial.is_stress and not grade.meaningful):
-            if not case.trial.is_stress:
-                findings.errors += grade.errors
+        def close(ours: Tensor, theirs: Tensor) -> bool:
+            return compare.plain_allclose(as_numbers(ours), as_numbers(theirs), tolerance)
+
+        return all(close(got[path], theirs) for path, theirs in tensors_of(expected).items())
+
+    def _accept(self, case: Case, grade: Grade, cause: str = "") -> None:
+        """`cause` is what would explain a wrong result in this trial."""
+        findings, reference = self._findings, self._reference
+        if grade.fault and grade.is_noise and case.trial.is_stress:
             return
-        findings.errors += grade.errors
-        if self._prepared.reference.is_random:
+        findings.error_to_limit = max(findings.error_to_limit, grade.ratio)
+        if grade.fault or not case.trial.is_stress:
+            findings.errors += grade.errors
+        if not grade.fault:
+            self._zeros_pass = self._zeros_pass and self._prepared.grader.passes_zeros(case)
+            return
+        if reference.is_random:
             message = (
                 "The reference draws random numbers even in eval mode, and the candidate's "
                 "differ: the two cannot be compared."
             )
             raise StatusError(Status.BAD_PROBLEM, message)
-        raise _WrongValues(grade.mismatch, advice)
+        cause = causes.too_few_bits(grade, reference, self._handle.runner) or cause
+        raise _WrongValues(grade, cause)
 
 
 class _WrongValues(StatusError):
-    def __init__(self, mismatch: Mismatch, advice: str) -> None:
-        super().__init__(Status.INCORRECT, _wrong_values(mismatch) + advice)
-        self.mismatch = mismatch
+    def __init__(self, grade: Grade, cause: str) -> None:
+        fault = grade.fault or ""
+        super().__init__(Status.INCORRECT, f"{fault[:1].upper()}{fault[1:]}{cause and '; '}{cause}")
+        self.mismatch = grade.mismatch
 
 
 def _is_plain(case: Case) -> bool:
@@ -266,12 +341,3 @@ def results_of(ran: Ran, slots: list[Slot]) -> list[dict[str, Output]]:
     if len(ran.outputs) != len(slots):
         raise StatusError(Status.INVALID, "The candidate interfered with the judge's messages.")
     return ran.outputs
-
-
-def _wrong_values(mismatch: Mismatch) -> str:
-    return f"{mismatch.wrong:,} of the {mismatch.total:,} elements of {mismatch.output} are wrong"
-
-
-def _missing_weights(instance: Instance) -> str:
-    names = ", ".join(instance.missing[:6])
-    return f"; ModelNew has nothing to hold the reference's {names}" if names else ""

@@ -8,17 +8,18 @@ from concurrent.futures import ThreadPoolExecutor
 from kettle.judge import device_lock, statistics
 from kettle.judge.candidate import Candidate
 from kettle.judge.languages import imported_by
-from kettle.judge.messages import Loaded, TamperCheck, Traced
+from kettle.judge.messages import TamperCheck
 from kettle.judge.options import CheckRequest
-from kettle.judge.referee import rules
+from kettle.judge.referee import causes, rules
 from kettle.judge.referee.correctness import Trials
 from kettle.judge.referee.findings import Findings
 from kettle.judge.referee.prepared_problem import PreparedProblem
 from kettle.judge.referee.reference import REFERENCE_TIMEOUT_S
 from kettle.judge.referee.reference_profile import ReferenceProfile
 from kettle.judge.referee.runner_handle import RunnerHandle
-from kettle.judge.referee.timing import Stopwatch, TimedRunner
+from kettle.judge.referee.timing import PairedTimer, TimedRunner
 from kettle.judge.runner_client import RunnerClient, RunnerFactory
+from kettle.judge.runner_commands import RunnerCommands
 from kettle.judge.verdicts import make_verdict
 from kettle.record.errors import StatusError
 from kettle.record.lint import Finding, Flaw
@@ -46,19 +47,19 @@ class Evaluation:
         self._candidate = candidate
         self._request = request
         self._findings = Findings()
-        self._sides = contextlib.ExitStack()
+        self._handles = contextlib.ExitStack()
         self._runner: RunnerClient | None = None
 
     def run(self, meanwhile: Iterator[None], lint: Callable[[], list[Finding]]) -> Verdict:
         """`meanwhile` is work to do, step by step, while the candidate is being built."""
         started, findings = time.monotonic(), self._findings
         outcome: StatusError | tuple[Status, str]
-        with self._sides:
+        with self._handles:
             try:
                 self._judge(meanwhile, lint)
                 outcome = (Status.CORRECT, self._summary())
-            except StatusError as refusal:
-                outcome = self._on_this_target(refusal)
+            except StatusError as error:
+                outcome = self._on_this_target(error)
                 findings.timing = findings.memory = None
         return make_verdict(
             outcome,
@@ -81,31 +82,39 @@ class Evaluation:
         prepared, findings, request = self._prepared, self._findings, self._request
         self._candidate.tree()
         with device_lock.hold(prepared.device):
-            side = self._new_side(self._candidate)
+            handle = self._new_handle(self._candidate)
             # The driver makes contexts one at a time for the whole machine, so the reference gets
             # none until the candidate has passed. A profile expects that it will.
             references = self._references() if request.profile else {}
-            side.runner.wait_for_start()
-        self._runner = side.runner
+            handle.runner.wait_for_start()
+        self._runner = handle.runner
         with ThreadPoolExecutor(1) as pool:
-            loading = pool.submit(side.runner.load, prepared.source)
+            loading = pool.submit(handle.runner.load, prepared.source)
             try:
                 while not loading.done() and next(meanwhile, StopIteration) is None:
                     pass
             except BaseException:
-                side.close()
+                handle.close()
                 raise
             findings.warnings += loading.result()
 
         with device_lock.hold(prepared.device):
-            self._tamper_check(side)
+            self._tamper_check(handle)
             flaws = lint()
             findings.warnings += [f"This problem judges poorly: {each.message}." for each in flaws]
             if not prepared.reference.training:
                 findings.warn(prepared.notes()[0])
-            trials = Trials(prepared, side, findings, request.seed)
-            trials.run(self._reloaded)
-            tamper_check = self._tamper_check(side)
+            trials = Trials(prepared, handle, self._reloaded, findings, request.seed)
+            try:
+                trials.run(self._options.allow_output_reuse)
+            finally:
+                prepared.last_strategy = handle.strategy
+            for name, evidence in causes.narrower_types(prepared.reference, handle.runner).items():
+                findings.warn(
+                    f"The candidate computes partly in {name}, which has fewer bits than any type "
+                    f"of the problem: {evidence}."
+                )
+            tamper_check = self._tamper_check(handle)
             if not self._options.allow_pytorch:
                 is_trivial = any(each.flaw in _TRIVIAL for each in flaws)
                 rules.check_contribution(findings, not prepared.target.asynchronous, is_trivial)
@@ -118,34 +127,34 @@ class Evaluation:
                 with device_lock.hold(prepared.device):
                     references = self._references()
             self._time(
-                trials, TimedRunner(side, self._precision(tamper_check.uses_tf32)), references
+                trials, TimedRunner(handle, self._precision(tamper_check.uses_tf32)), references
             )
-        energy = self._energy(side, references, trials) if findings.timing else None
+        energy = self._energy(handle, references, trials) if findings.timing else None
         # The profiler slows every later launch in its process, so it comes after the timing.
         with device_lock.hold(prepared.device, alone=request.profile):
             if not tamper_check.interpreted and (prepared.target.asynchronous or request.timing):
-                self._trace(side, trials, energy)
-            self._tamper_check(side)
+                self._trace(handle, trials, energy)
+            self._tamper_check(handle)
             if request.final and not prepared.sizes_vary:
                 trials.try_other_sizes()
 
-    def _new_side(self, candidate: Candidate | None) -> RunnerHandle:
-        side = RunnerHandle(RunnerClient(self._factory, candidate), self._prepared.target)
-        return self._sides.enter_context(contextlib.closing(side))
+    def _new_handle(self, candidate: Candidate | None) -> RunnerHandle:
+        handle = RunnerHandle(RunnerClient(self._factory, candidate), self._prepared.target)
+        return self._handles.enter_context(contextlib.closing(handle))
 
     def _references(self) -> dict[str, RunnerHandle]:
-        sides = {name: self._new_side(None) for name in ("eager", *self._options.baselines)}
-        for side in sides.values():
-            side.runner.wait_for_start()
-        return sides
+        handles = {name: self._new_handle(None) for name in ("eager", *self._options.baselines)}
+        for handle in handles.values():
+            handle.runner.wait_for_start()
+        return handles
 
     def _reloaded(self) -> RunnerHandle:
-        side = self._new_side(self._candidate)
-        side.runner.load(self._prepared.source)
-        return side
+        handle = self._new_handle(self._candidate)
+        handle.runner.load(self._prepared.source)
+        return handle
 
-    def _tamper_check(self, side: RunnerHandle) -> TamperCheck:
-        tamper_check = side.runner.ask(TamperCheck, "tamper_check")
+    def _tamper_check(self, handle: RunnerHandle) -> TamperCheck:
+        tamper_check = handle.runner.ask(RunnerCommands.tamper_check)
         rules.check_tampering(tamper_check, self._findings)
         return tamper_check
 
@@ -155,47 +164,47 @@ class Evaluation:
     def _time(
         self, trials: Trials, candidate: TimedRunner, references: dict[str, RunnerHandle]
     ) -> None:
-        stopwatch = Stopwatch(self._prepared, trials, self._findings, self._request.seed)
+        timer = PairedTimer(self._prepared, trials, self._findings, self._request.seed)
         kept = (
             self._reference_profile.times
             if self._request.profile and not self._request.final
             else None
         )
-        lanes = {}
+        runners = {}
         with device_lock.hold(self._prepared.device):
-            stopwatch.warm_up(candidate)
-            for name, side in references.items():
+            timer.warm_up(candidate)
+            for name, handle in references.items():
                 precision = self._precision(name == "tf32" and self._prepared.target.asynchronous)
-                lane = TimedRunner(side, precision, kept if name == "eager" else None)
+                timed = TimedRunner(handle, precision, kept if name == "eager" else None)
                 try:
-                    side.runner.left_s = 3 * REFERENCE_TIMEOUT_S
-                    side.runner.ask(
-                        Loaded, "load_reference", problem=self._prepared.source, baseline=name
+                    handle.runner.limit.left_s = 3 * REFERENCE_TIMEOUT_S
+                    handle.runner.ask(
+                        RunnerCommands.load_reference, problem=self._prepared.source, baseline=name
                     )
-                    side.instantiate(trials.first.weights)
-                    stopwatch.warm_up(lane)
-                    lanes[name] = lane
-                except StatusError as refusal:
+                    handle.instantiate(trials.first.weights)
+                    timer.warm_up(timed)
+                    runners[name] = timed
+                except StatusError as error:
                     if name == "eager":
                         raise
-                    self._findings.warn(f"The {name} baseline is absent. {refusal}")
+                    self._findings.warn(f"The {name} baseline is absent. {error}")
         effort = statistics.FINAL if self._request.final else statistics.QUICK
         with device_lock.hold(self._prepared.device, alone=True):
-            stopwatch.measure(candidate, lanes, effort)
+            timer.measure(candidate, runners, effort)
 
     def _energy(
-        self, side: RunnerHandle, references: dict[str, RunnerHandle], trials: Trials
+        self, handle: RunnerHandle, references: dict[str, RunnerHandle], trials: Trials
     ) -> Energy | None:
         if not self._request.energy:
             return None
         with device_lock.hold(self._prepared.device, alone=True):
-            return self._reference_profile.energy(side, references["eager"], trials.first)
+            return self._reference_profile.energy(handle, references["eager"], trials.first)
 
-    def _trace(self, side: RunnerHandle, trials: Trials, energy: Energy | None) -> None:
+    def _trace(self, handle: RunnerHandle, trials: Trials, energy: Energy | None) -> None:
         case = trials.first
-        call = side.call_for(case)
-        side.runner.left_s += _PROFILER_START_S
-        traced = side.runner.ask(Traced, "trace", call=call)
+        call = handle.call_for(case)
+        handle.runner.limit.left_s += _PROFILER_START_S
+        traced = handle.runner.ask(RunnerCommands.trace, call=call)
         needs_own = self._prepared.target.asynchronous and not self._options.allow_pytorch
         rules.check_trace(traced, self._findings, needs_own)
         if self._request.profile:
@@ -222,23 +231,26 @@ class Evaluation:
             }
         )
 
-    def _on_this_target(self, refusal: StatusError) -> StatusError:
+    def _on_this_target(self, error: StatusError) -> StatusError:
         """On the CPU, that no kernel ran says nothing about a candidate written for a GPU."""
         candidate = self._candidate
         if (
             self._prepared.device.target == "cpu"
-            and isinstance(refusal, rules.NoKernel)
+            and isinstance(error, rules.NoKernel)
+            and self._options.language != "cpp"
             and candidate.asks_for_gpu()
             and (candidate.has_cuda() or imported_by(candidate))
         ):
             message = "There is no GPU, and the candidate runs no kernel without one."
             return StatusError(Status.NOT_JUDGED, message)
-        return refusal
+        return error
 
     def _summary(self) -> str:
         summary = f"Right in all {self._findings.trials} trials"
         if (timing := self._findings.timing) is None:
             return f"{summary}."
-        ours, theirs = (format_us(side.median_us) for side in (timing.candidate, timing.reference))
+        ours, theirs = (
+            format_us(handle.median_us) for handle in (timing.candidate, timing.reference)
+        )
         speedup = format_ratio(timing.speedup)
         return f"{summary}: {ours} against the reference's {theirs}, a speedup of {speedup}."

@@ -14,6 +14,7 @@ class Findings:
     trials: int = 0
     passed: int = 0
     errors: Errors = field(default_factory=Errors)
+    error_to_limit: float = 0.0
     plain_pass: bool | None = None
     failure: FailedTrial | None = None
     other_sizes: str | None = None
@@ -38,6 +39,7 @@ class Findings:
             mean_abs_error=errors.sum_abs / errors.count if errors.count else None,
             max_rel_error=errors.max_rel if errors.count else None,
             mean_rel_error=errors.sum_rel / errors.count if errors.count else None,
+            error_to_limit=self.error_to_limit if errors.count else None,
             kernelbench_pass=self.plain_pass,
             failure=self.failure,
             other_sizes=self.other_sizes,

@@ -6,24 +6,30 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from kettle.judge.dtypes import as_numbers, same_bits
 from kettle.judge.referee.prepared_problem import PreparedProblem
-from kettle.judge.referee.reference import Case, agree
+from kettle.judge.referee.reference import Case
+from kettle.judge.referee.survey import distance
 from kettle.judge.referee.trials import Trial, centre_trial
-from kettle.problems.loading import describe, tensors_in
+from kettle.problems.loading import describe, tensors_of
+from kettle.problems.nested import input_tensors
 from kettle.problems.sizes import Pick, Sizes
 from kettle.record.errors import StatusError
 from kettle.record.lint import Finding, Flaw
 from kettle.record.verdict import Status
 
+# What atomics may leave between two runs in fp32.
+_UNMOVED = 1e-6
+
 
 def lint_values(prepared: PreparedProblem) -> Iterator[Finding | None]:
     """Yields None between the steps, so that the work can be put down there."""
     case = prepared.specimen
-    outputs = {path: leaf for path, leaf in case.expected.items() if isinstance(leaf, Tensor)}
+    outputs = tensors_of(case.expected)
     for path, leaf in outputs.items():
-        if leaf.is_floating_point() and leaf.float().isnan().any():
+        if leaf.is_floating_point() and as_numbers(leaf).isnan().any():
             yield Finding(flaw=Flaw.NOT_FINITE, message=f"the reference gives NaN in {path}")
-    if prepared.reference.is_random:
+    if not prepared.reference.is_repeatable:
         message = "the reference differs from itself, even in eval mode"
         yield Finding(flaw=Flaw.NOT_REPEATABLE, message=message)
     yield None
@@ -31,12 +37,12 @@ def lint_values(prepared: PreparedProblem) -> Iterator[Finding | None]:
     if shortcut := _shortcut(prepared, outputs, other):
         yield shortcut
         return
-    pairs = zip(tensors_in(case.arguments.inputs), tensors_in(other.arguments.inputs), strict=False)
-    for number, (old, new) in enumerate(pairs):
+    redrawn = input_tensors(other.arguments.inputs)
+    for path, old in input_tensors(case.arguments.inputs).items():
         yield None
-        label = f"another input {number}"
-        if prepared.attempt(label, functools.partial(_ignores, prepared, old, new)):
-            message = f"the output ignores input {number} ({describe(old)})"
+        step = functools.partial(_ignores, prepared, old, redrawn.get(path, old))
+        if prepared.attempt(f"another {path}", step):
+            message = f"the output ignores {path} ({describe(old)})"
             yield Finding(flaw=Flaw.INPUT_IGNORED, message=message)
 
 
@@ -55,8 +61,8 @@ def lint_sizes(prepared: PreparedProblem) -> Iterator[Finding]:
 def _fault(prepared: PreparedProblem, sizes: Sizes) -> str:
     try:
         prepared.reference.case(Trial(sizes, 0))
-    except StatusError as refusal:
-        return str(refusal) if refusal.status is Status.BAD_PROBLEM else ""
+    except StatusError as error:
+        return str(error) if error.status is Status.BAD_PROBLEM else ""
     return ""
 
 
@@ -69,9 +75,9 @@ def _shortcut(prepared: PreparedProblem, outputs: dict[str, Tensor], other: Case
             and (each.shape, each.dtype) == (outputs[path].shape, outputs[path].dtype)
         }
         complete = bool(outputs) and len(fitting) == len(outputs)
-        return complete and prepared.grader.grade(prepared.specimen, fitting).mismatch is None
+        return complete and prepared.grader.grade(prepared.specimen, fitting, False).fault is None
 
-    if passes({path: torch.zeros_like(leaf) for path, leaf in outputs.items()}):
+    if prepared.zeros_pass:
         return Finding(
             flaw=Flaw.ZEROS_PASS, message="an output of zeros passes on the usual values"
         )
@@ -79,15 +85,15 @@ def _shortcut(prepared: PreparedProblem, outputs: dict[str, Tensor], other: Case
     if passes({path: leaf if isinstance(leaf, Tensor) else None for path, leaf in earlier.items()}):
         message = "a constant output passes on the usual values"
         return Finding(flaw=Flaw.CONSTANT_PASSES, message=message)
-    for number, tensor in enumerate(tensors_in(prepared.specimen.arguments.inputs)):
+    for path, tensor in input_tensors(prepared.specimen.arguments.inputs).items():
         if tensor.layout is torch.strided and passes(dict.fromkeys(outputs, tensor)):
-            message = f"input {number}, unchanged, passes on the usual values"
+            message = f"{path}, unchanged, passes on the usual values"
             return Finding(flaw=Flaw.INPUT_PASSES, message=message)
     return None
 
 
 def _ignores(prepared: PreparedProblem, old: Tensor, new: Tensor) -> bool:
-    if old.layout is not torch.strided or old.shape != new.shape or torch.equal(old, new):
+    if old.layout is not torch.strided or old.shape != new.shape or same_bits(old, new):
         return False
     result = prepared.reference.answer(prepared.specimen, lambda each: new if each is old else each)
-    return agree(result, prepared.specimen.expected)
+    return distance(result, prepared.specimen.expected) <= _UNMOVED

@@ -122,6 +122,7 @@ class Referee(RefereeCommands):
             return Staging(
                 sizes_vary=prepared.sizes_vary,
                 training=prepared.reference.training,
+                strategy=prepared.last_strategy,
                 extensions=self._builder.of(candidate.code),
                 problem_extensions=self._builder.of(prepared.source.text),
             )
@@ -134,7 +135,7 @@ class Referee(RefereeCommands):
 
     @functools.cached_property
     def _target(self) -> Target:
-        return open_target(self._options.target)
+        return open_target(self._options.target, self._options.precision == "tf32")
 
     @functools.cached_property
     def _builder(self) -> RecordingBuilder:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -9,16 +10,29 @@ from typing import TypeVar
 import cloudpickle
 import torch
 
+from kettle.judge.dtypes import as_numbers
+from kettle.judge.messages import Strategy
 from kettle.judge.options import JudgeOptions
 from kettle.judge.referee.grading import Grader
 from kettle.judge.referee.reference import Case, Reference
-from kettle.judge.referee.trials import Trial, centre_trial, plan, redraw_trial
+from kettle.judge.referee.survey import distance, survey
+from kettle.judge.referee.trials import (
+    Trial,
+    Values,
+    centre_trial,
+    plan,
+    redraw_trial,
+    stress_trial,
+)
 from kettle.problems.loading import Problem, tensors_in
 from kettle.problems.source import ProblemSource
 from kettle.record.device import Device
 from kettle.record.errors import StatusError
 from kettle.record.verdict import Status
 from kettle.targets.base import Target
+
+_SEPARATION_TOLERANCES = 10
+_SEQUENCE_LENGTH = 5
 
 T = TypeVar("T")
 Announce = Callable[[str | None], None]
@@ -50,11 +64,13 @@ class PreparedProblem:
         self._kept: dict[Trial, Case | None] = {}
         self.too_large: set[Trial] = set()
         """The trials for which the reference lacked memory, when it was last asked."""
+        self.last_strategy = Strategy.COPY
+        """How the last candidate got its weights."""
 
     @functools.cached_property
     def specimen(self) -> Case:
         """A case at the usual sizes, the same for every seed."""
-        return self.reference.survey(centre_trial(0, "survey"))
+        return survey(self.reference)
 
     @functools.cached_property
     def grader(self) -> Grader:
@@ -67,9 +83,58 @@ class PreparedProblem:
 
     @property
     def has_weights(self) -> bool:
-        return bool(self.specimen.weights.spec.values) or any(
-            entry.name.endswith("running_var") for entry in self.specimen.weights.spec.entries
-        )
+        spec = self.specimen.weights.spec
+        names = (entry.name for entry in spec.entries)
+        return len(spec.values) > len(spec.by_name_only) or any("running_var" in n for n in names)
+
+    @functools.cached_property
+    def zeros_pass(self) -> bool:
+        """On the usual values and weights."""
+        return self.grader.passes_zeros(self.specimen)
+
+    @functools.cached_property
+    def timed_values(self) -> Values:
+        """The usual ones, unless the results for two draws of those are nearly the same."""
+        assert self.specimen
+        enough = _SEPARATION_TOLERANCES * self.reference.tolerance
+        found = {Values.USUAL: 0.0 if self.zeros_pass else self.reference.separation}
+        for values in (Values.SIGNED, Values.BY_POSITION):
+            if max(found.values()) <= enough:
+                found[values] = self._separation(values)
+        best = max(found, key=found.__getitem__)
+        return best if found[best] > 2 * found[Values.USUAL] else Values.USUAL
+
+    def _separation(self, values: Values) -> float:
+        first, second = (self.case(stress_trial(seed, values)) for seed in (1, 2))
+        if first is None or second is None or self.grader.passes_zeros(first):
+            return 0.0
+        return distance(first.expected, second.expected)
+
+    @functools.cached_property
+    def _constant_values(self) -> list[Values]:
+        """The first way of varying the constant inputs that the reference can take."""
+        ways = (Values.CONSTANTS, Values.NONZERO_CONSTANTS)
+        assert self.specimen
+        usable = (v for v in ways if self.reference.fixed_inputs and self.case(stress_trial(0, v)))
+        return list(itertools.islice(usable, 1))
+
+    def plan(self, seed: int) -> list[Trial]:
+        """The trials after the first, on the usual weights."""
+        return [
+            *plan(seed, self.sizes_vary),
+            *(stress_trial(seed, v) for v in self._constant_values),
+        ]
+
+    def sequence(self, seed: int) -> tuple[Case, ...]:
+        """Calls on one instance, as many as the reference can take."""
+        cases: tuple[Case, ...] = ()
+        for number in range(_SEQUENCE_LENGTH):
+            step = functools.partial(self.reference.case, centre_trial(seed, number), earlier=cases)
+            case = self.attempt(f"call {number} in a sequence", step)
+            if case is None or _not_finite_share(case) > _not_finite_share(self.specimen):
+                break
+            cases += (case,)
+        return cases
 
     def notes(self) -> list[str]:
         """What a kernel's author must know about how this problem is run."""
@@ -82,7 +147,10 @@ class PreparedProblem:
         if reference.is_random:
             notes.append("The reference draws random numbers: both sides get the same torch seed.")
         if reference.is_stateful:
-            notes.append("The reference keeps state, so each call is made on a new instance.")
+            notes.append("The reference keeps state between calls, and ModelNew must too.")
+        if paths := self.specimen.answer.state_paths:
+            changed = ", ".join(paths[:6])
+            notes.append(f"The reference changes {changed} in place, and ModelNew must too.")
         if self.sizes_vary:
             notes.append("Sizes vary from trial to trial: read them from the tensors.")
         return notes
@@ -126,7 +194,7 @@ class PreparedProblem:
 
     def _trials(self, seed: int) -> list[Trial]:
         redrawn = [redraw_trial(seed)] if self.has_weights else []
-        return [centre_trial(seed), *plan(seed, self.sizes_vary), *redrawn]
+        return [centre_trial(seed), *self.plan(seed), *redrawn]
 
     def attempt(self, label: str, step: Callable[[], T]) -> T | None:
         """Run the reference on something that it was not written for. None if it fails."""
@@ -153,5 +221,5 @@ class PreparedProblem:
 
 def _not_finite_share(case: Case) -> float:
     outputs = [each for each in tensors_in(case.expected) if each.is_floating_point()]
-    bad = sum(int(torch.count_nonzero(~each.float().isfinite())) for each in outputs)
+    bad = sum(int(torch.count_nonzero(~as_numbers(each).isfinite())) for each in outputs)
     return round(bad / max(sum(each.numel() for each in outputs), 1), 12)

@@ -2,32 +2,29 @@
 
 import contextlib
 import copy
+import math
 import signal
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
 
-import cloudpickle
 import torch
-from torch.utils._pytree import tree_map_only
+from torch import Tensor
 
-from kettle.judge import compare
+from kettle.judge.compare import TOLERANCES
+from kettle.judge.dtypes import PRECISION_BITS, is_wide_float, precision_name, same_bits
 from kettle.judge.options import JudgeOptions
-from kettle.judge.referee.trials import Trial, same_layout_copy, vary
-from kettle.judge.step import Arguments, Leaves, is_comparable, leaves_of, take_step
-from kettle.judge.weights import WeightSpec, entry_of, make_ready, named_tensors
-from kettle.problems.loading import (
-    DTYPES,
-    Problem,
-    describe,
-    problem_code,
-    seed_everything,
-    tensors_in,
-)
-from kettle.problems.sizes import Sizes, derive_seed
-from kettle.record.errors import StatusError
-from kettle.record.verdict import Status
+from kettle.judge.referee.perturbations import Census, FilledEmpties, Widened
+from kettle.judge.referee.trials import Trial
+from kettle.judge.referee.values import same_layout_copy, varied
+from kettle.judge.step import Arguments, Leaves, leaves_of, state_of, take_step
+from kettle.judge.watcher import OperatorWatcher
+from kettle.judge.weights import WeightSource, WeightSpec, convert_floats, make_ready
+from kettle.problems.loading import DTYPES, Problem, describe, problem_code, tensors_of
+from kettle.problems.nested import input_leaves, input_tensors, map_inputs
+from kettle.problems.seeding import seed_everything
+from kettle.problems.sizes import derive_seed
 from kettle.targets.base import Target
 
 REFERENCE_TIMEOUT_S = 600
@@ -39,6 +36,16 @@ class Weights:
     model: torch.nn.Module
 
 
+@dataclass(frozen=True)
+class Answer:
+    leaves: Leaves
+    """The outputs, and the inputs at `state_paths` as the call left them."""
+    state_paths: tuple[str, ...]
+    may_change: list[Tensor]
+    """The inputs that the call writes to."""
+    result: object
+
+
 @dataclass(eq=False)
 class Case:
     """A trial with its inputs drawn and its answer known."""
@@ -46,11 +53,14 @@ class Case:
     trial: Trial
     weights: Weights
     arguments: Arguments
-    expected: Leaves
-    may_change: list[torch.Tensor]
-    """The inputs that the reference changes in place."""
+    answer: Answer
     call_seed: int | None
-    precise: Leaves | None = field(default=None)
+    earlier: tuple["Case", ...] = ()
+    """The calls that the same instance has had before."""
+
+    @property
+    def expected(self) -> Leaves:
+        return self.answer.leaves
 
     @property
     def inputs(self) -> list[str]:
@@ -58,105 +68,120 @@ class Case:
 
     @property
     def size_bytes(self) -> int:
-        tensors = tensors_in((vars(self.arguments), self.expected))
-        return sum(each.numel() * each.element_size() for each in tensors)
+        held = input_tensors([vars(self.arguments), self.expected]).values()
+        return sum(each.numel() * each.element_size() for each in held)
 
 
 class Reference:
+    """`survey.py` finds out the facts that are attributes here."""
+
     def __init__(self, problem: Problem, target: Target, options: JudgeOptions) -> None:
         self.problem = problem
         self.target = target
+        self.precision: str = options.precision
+        """The narrowest of the option and of the inputs' types."""
         self.dtype = DTYPES[options.precision]
         self.training = True
         self.is_random = False
-        """Whether it is random even in eval mode."""
-        self.is_stateful = False
-        self._backward = options.backward
-        self._usual: Weights | None = None
-        self._seeded: set[str] | None = None
-
-    def survey(self, trial: Trial) -> Case:
-        """Learn whether the output depends on chance or on earlier calls. Returns the case."""
+        """Whether it draws random numbers even in eval mode."""
+        self.is_repeatable = True
         self.is_stateful = True
-        case = self.case(trial)
-        if not any(map(is_comparable, case.expected.values())):
-            message = "The reference returns no tensor and no number: there is nothing to compare."
-            raise StatusError(Status.BAD_PROBLEM, message)
-        used = self._instance(case.weights)
-        first = self._call(used, case.arguments, 1)[0]
-        if not agree(first, case.expected) and self.training:
-            self.training, self._usual = False, None
-            return self.survey(trial)
-        self.is_random = not agree(first, case.expected)
-        self.is_stateful = not agree(self._call(used, case.arguments, 1)[0], first)
-        return self.case(trial) if self.is_random else case
+        self.leaves_unwritten = False
+        self.fixed_inputs: frozenset[str] = frozenset()
+        """The paths of the inputs that are the same in every draw."""
+        self.separation = math.inf
+        """How far the results for two draws of the usual values lie apart, over their size."""
+        self.census: Census | None = None
+        self._backward = options.backward
+        self._source = WeightSource(problem, self.dtype)
+        self._usual: Weights | None = None
 
-    def case(self, trial: Trial, arguments: Arguments | None = None) -> Case:
-        weights = self.weights(trial)
+    @property
+    def tolerance(self) -> float:
+        own = self.problem.tolerance
+        return TOLERANCES[self.precision] if own is None else own
+
+    def tolerance_for(self, dtype: torch.dtype) -> float:
+        """An output of 8 bits or fewer gets none for its type: it may only flip at thresholds."""
+        if self.problem.tolerance is not None or dtype.itemsize == 1:
+            return self.tolerance
+        return max(self.tolerance, TOLERANCES[precision_name(dtype) or "fp32"])
+
+    def note_inputs(self, inputs: list[Any]) -> None:
+        names = {precision_name(each.dtype) for each in input_tensors(inputs).values()}
+        found = [self.precision, *sorted(filter(None, names))]
+        self.precision = min(found, key=PRECISION_BITS.__getitem__)
+
+    def may_run(self, operators: Collection[str]) -> bool:
+        return self.census is None or not self.census.operators.isdisjoint(operators)
+
+    def case(
+        self,
+        trial: Trial,
+        arguments: Arguments | None = None,
+        state_paths: tuple[str, ...] | None = None,
+        earlier: tuple[Case, ...] = (),
+    ) -> Case:
+        weights = earlier[0].weights if earlier else self.weights(trial)
         arguments = arguments or self.draw(trial, weights)
         call_seed = derive_seed(trial.seed, "call")
-        expected, changed = self._call(self._instance(weights), arguments, call_seed)
+        model = self.instance(weights)
+        for each in earlier:
+            self.call(model, each.arguments, each.call_seed or 0)
+        answer = self.call(model, arguments, call_seed, state_paths)
         return Case(
-            trial, weights, arguments, expected, changed, call_seed if self.is_random else None
+            trial, weights, arguments, answer, call_seed if self.is_random else None, earlier
         )
 
     def draw(self, trial: Trial, weights: Weights) -> Arguments:
         arguments = Arguments(self.draw_inputs(trial))
         if not self._backward:
             return arguments
-        outputs = self._call(self._instance(weights), arguments, 0)[0]
+        outputs = self.call(self.instance(weights), arguments, 0, state_paths=()).leaves
         seed_everything(derive_seed(trial.seed, "cotangents"))
         cotangents = {
             path: torch.randn(leaf.shape, dtype=leaf.dtype, device=leaf.device)
-            for path, leaf in outputs.items()
-            if isinstance(leaf, torch.Tensor) and leaf.is_floating_point()
+            for path, leaf in tensors_of(outputs).items()
+            if is_wide_float(leaf)
         }
         return replace(arguments, cotangents=cotangents)
 
     def draw_inputs(self, trial: Trial) -> list[Any]:
         with _time_limit():
             inputs = self.problem.inputs(trial.sizes, trial.seed, self.target.device, self.dtype)
-        return list(tree_map_only(torch.Tensor, lambda each: vary(each, trial.values), inputs))
+        return varied(inputs, trial, self.fixed_inputs)
 
-    def answer(self, case: Case, change: Callable[[torch.Tensor], torch.Tensor]) -> Leaves:
-        """The reference's result with `change` applied to each of a case's inputs."""
-        inputs = tree_map_only(torch.Tensor, change, case.arguments.inputs)
-        arguments = replace(case.arguments, inputs=inputs)
-        return self._call(self._instance(case.weights), arguments, case.call_seed or 0)[0]
-
-    def answer_in_float64(self, case: Case) -> Leaves:
-        def widened(tensor: torch.Tensor) -> torch.Tensor:
-            return tensor.double() if tensor.is_floating_point() else tensor
-
-        with problem_code("The reference"):
-            model = _copied(case.weights.model).double()
-            for module in model.modules():
-                plain = {n: v for n, v in vars(module).items() if isinstance(v, torch.Tensor)}
-                vars(module).update({name: widened(value) for name, value in plain.items()})
-            arguments = Arguments(**tree_map_only(torch.Tensor, widened, vars(case.arguments)))
-        torch.set_default_dtype(torch.float64)
-        try:
-            return self._call(model, arguments, 0)[0]
-        finally:
-            torch.set_default_dtype(torch.float32)
+    def answer(
+        self,
+        case: Case,
+        change: Callable[[Tensor], Tensor] | None = None,
+        watchers: Sequence[OperatorWatcher] = (),
+        dtype: torch.dtype | None = None,
+    ) -> Leaves:
+        """A case's result with `change` made to each input, or with all floats in `dtype`."""
+        model, leaves = self.instance(case.weights), {}
+        if dtype is not None:
+            change, model = _converter(dtype), _converted(case.weights.model, dtype)
+            # Autograd insists that a gradient has the type that was asked for.
+            watchers = [*watchers, *([] if self._backward else [Widened(dtype)])]
+        with _default_dtype(dtype):
+            for each in (*case.earlier, case):
+                arguments = each.arguments
+                if change:
+                    cotangents = arguments.cotangents
+                    arguments = Arguments(*map_inputs(change, [arguments.inputs, cotangents]))
+                seed, paths = each.call_seed or 0, each.answer.state_paths
+                leaves = self.call(model, arguments, seed, paths, watchers).leaves
+        return leaves
 
     def weights(self, trial: Trial) -> Weights:
         usual = not trial.weights_seed and (trial.is_centre or not self.problem.init_varies)
-        if usual and self._usual:
+        if usual and self._usual and self._usual.spec.training == self.training:
             return self._usual
-        init_inputs, model = self._construct(trial.sizes, trial.weights_seed)
-        tensors = named_tensors(model)
-        entries = [entry_of(name, tensor) for name, tensor in tensors.items()]
-        seeded = self._seeded_names(tensors)
-        redrawn = _redraw(tensors, seeded) if trial.redraw else frozenset()
-        values = {
-            name: tensor.detach().clone()
-            for name, tensor in tensors.items()
-            if isinstance(tensor, torch.nn.Parameter) or name in seeded | redrawn
-        }
-        spec = WeightSpec(
-            init_inputs, trial.weights_seed, self.training, self.dtype, entries, values, redrawn
-        )
+        with _time_limit():
+            spec, model = self._source.draw(
+                trial.sizes, trial.weights_seed, self.training, trial.redraw
+            )
         with problem_code("Moving the reference to the device"):
             make_ready(model, spec, self.target.device)
         weights = Weights(spec, model)
@@ -164,82 +189,89 @@ class Reference:
             self._usual = weights
         return weights
 
-    def _construct(self, sizes: Sizes, seed: int) -> tuple[bytes, torch.nn.Module]:
-        arguments = self.problem.init_inputs(sizes, seed)
-        with problem_code("Building the reference"), _time_limit(), torch.no_grad():
-            pickled = cloudpickle.dumps(arguments)
-            seed_everything(seed)
-            return pickled, self.problem.module.Model(*arguments)
+    def instance(self, weights: Weights) -> torch.nn.Module:
+        """One that has had no call, as far as its results can tell."""
+        return _copied(weights.model) if self.is_stateful else weights.model
 
-    def _seeded_names(self, tensors: dict[str, torch.Tensor]) -> set[str]:
-        """The tensors that come out differently under another seed."""
-        if self._seeded is None:
-            others = named_tensors(self._construct(Sizes(), 1)[1]) if tensors else {}
-            self._seeded = {n for n, t in tensors.items() if not torch.equal(t, others.get(n, t))}
-        return self._seeded
-
-    def _instance(self, weights: Weights) -> torch.nn.Module:
-        with problem_code("Copying the reference"):
-            return _copied(weights.model) if self.is_stateful else weights.model
-
-    def _call(
-        self, model: torch.nn.Module, arguments: Arguments, seed: int
-    ) -> tuple[Leaves, list[torch.Tensor]]:
-        """Also returns the inputs that it would have changed."""
-        shapes = ", ".join(map(describe, arguments.inputs))
+    def call(
+        self,
+        model: torch.nn.Module,
+        arguments: Arguments,
+        seed: int,
+        state_paths: tuple[str, ...] | None = None,
+        watchers: Sequence[OperatorWatcher] = (),
+    ) -> Answer:
+        """On a copy of the inputs. Without `state_paths`, they are those that the call changes."""
+        shapes, device = ", ".join(map(describe, arguments.inputs)), self.target.device
+        if self.leaves_unwritten and not any(isinstance(each, FilledEmpties) for each in watchers):
+            watchers = [FilledEmpties(0), *watchers]
         with problem_code(f"The reference, on inputs {shapes},"), _time_limit(), torch.no_grad():
-            inputs = tree_map_only(torch.Tensor, same_layout_copy, arguments.inputs)
-            pairs = zip(tensors_in(arguments.inputs), tensors_in(inputs), strict=True)
-            versions = [(original, given, given._version) for original, given in pairs]
+            inputs = map_inputs(same_layout_copy, arguments.inputs)
+            before, given = input_leaves(arguments.inputs), input_leaves(inputs)
+            versions = {path: tensor._version for path, tensor in tensors_of(given).items()}
+            parameters = dict(model.named_parameters())
             seed_everything(seed)
-            result = take_step(
-                model, replace(arguments, inputs=inputs), dict(model.named_parameters())
-            )
-            leaves = tree_map_only(
-                torch.Tensor, torch.Tensor.detach, leaves_of(result, self.target.device)
-            )
+            with contextlib.ExitStack() as watching:
+                for watcher in watchers:
+                    watching.enter_context(watcher)
+                result = take_step(model, replace(arguments, inputs=inputs), parameters)
+            if state_paths is None:
+                after = input_leaves(inputs)
+                state_paths = tuple(p for p in after if not _same(before.get(p), after[p]))
+            leaves = leaves_of(result, device) | state_of(inputs, state_paths, device)
+            leaves |= {path: tensor.detach() for path, tensor in tensors_of(leaves).items()}
             self.target.check()
-        return leaves, [original for original, given, was in versions if given._version != was]
+        originals, copies = tensors_of(before), tensors_of(given)
+        written = [
+            p for p, was in versions.items() if copies[p]._version != was or p in state_paths
+        ]
+        kept = result if self.problem.checks_output else None
+        return Answer(leaves, state_paths, [originals[path] for path in written], kept)
 
 
-def agree(first: Leaves, second: Leaves) -> bool:
-    """Whether two of the reference's own results are the same, rounding aside."""
-
-    def same(ours: torch.Tensor | str, theirs: torch.Tensor | str) -> bool:
-        if isinstance(ours, str) or isinstance(theirs, str):
-            return isinstance(ours, str) and ours == theirs
-        if ours.shape != theirs.shape:
-            return False
-        if ours.dtype == theirs.dtype and torch.equal(ours, theirs):
-            return True
-        limit = compare.limit_for(theirs.dtype)
-        return compare.measure(ours, theirs, compare.scale_of(theirs), limit)[1] is None
-
-    return first.keys() == second.keys() and all(same(first[path], second[path]) for path in first)
+def _same(before: object, after: object) -> bool:
+    if isinstance(before, Tensor) and isinstance(after, Tensor):
+        # `squeeze_` and the like change no value.
+        can_reshape = before.numel() == after.numel() and after.layout is torch.strided
+        return same_bits(before, after.reshape(before.shape) if can_reshape else after)
+    if isinstance(after, int | float | str | None):
+        return repr(before) == repr(after)
+    return not isinstance(after, Tensor)
 
 
 def _copied(model: torch.nn.Module) -> torch.nn.Module:
     """A Python module that it holds, such as an extension, cannot be copied and is shared."""
     held = [value for module in model.modules() for value in vars(module).values()]
-    return copy.deepcopy(model, {id(each): each for each in held if isinstance(each, ModuleType)})
+    with problem_code("Copying the reference"):
+        return copy.deepcopy(model, {id(m): m for m in held if isinstance(m, ModuleType)})
 
 
-def _redraw(tensors: dict[str, torch.Tensor], seeded: set[str]) -> frozenset[str]:
-    """Move what training would move and the seed does not: a weight of ones, a zero bias."""
-    names = frozenset(
-        name
-        for name, tensor in tensors.items()
-        if name not in seeded
-        and tensor.is_floating_point()
-        and (tensor.requires_grad or name.endswith(("running_mean", "running_var")))
-    )
-    for name in sorted(names):
-        tensor = tensors[name].data
-        if tensor.any():
-            tensor.mul_(torch.empty_like(tensor).uniform_(0.5, 1.5))
-        else:
-            tensor.normal_(0, 0.25)
-    return names
+def _converter(dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+    def widened(tensor: Tensor) -> Tensor:
+        is_narrower = tensor.is_floating_point() and 1 < tensor.itemsize < dtype.itemsize
+        return tensor.to(dtype) if is_narrower else tensor
+
+    return widened
+
+
+def _converted(model: torch.nn.Module, dtype: torch.dtype) -> torch.nn.Module:
+    model = _copied(model)
+    with problem_code("Widening the reference"):
+        convert_floats(model, dtype)
+        for module in model.modules():
+            plain = tensors_of(vars(module))
+            vars(module).update({name: _converter(dtype)(each) for name, each in plain.items()})
+    return model
+
+
+@contextlib.contextmanager
+def _default_dtype(dtype: torch.dtype | None) -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype or before)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
 
 
 @contextlib.contextmanager

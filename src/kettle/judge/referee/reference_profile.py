@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Iterator
 
 from kettle.judge import device_lock
-from kettle.judge.messages import Call, Loaded, Ran, Usage
+from kettle.judge.messages import Call
 from kettle.judge.referee.prepared_problem import PreparedProblem
 from kettle.judge.referee.reference import REFERENCE_TIMEOUT_S, Case
 from kettle.judge.referee.runner_handle import RunnerHandle
 from kettle.judge.referee.timing import KeptTimes
-from kettle.judge.runner.probes import Counted, Metered
 from kettle.judge.runner_client import RunnerClient, RunnerFactory
+from kettle.judge.runner_commands import RunnerCommands
 from kettle.judge.statistics import Round
 from kettle.record.errors import StatusError
 from kettle.record.profile import Draw, Energy, Work
@@ -26,7 +26,7 @@ class ReferenceProfile:
         self.launch_count: int | None = None
         self.times: KeptTimes | None = None
         """Only for a reference so slow that timing it would take most of every profile."""
-        self.fault = "the reference could not be studied"
+        self.fault = "the reference could not be profiled"
         self._prepared = prepared
         self._factory = factory
         self._pending = self._learn()
@@ -57,38 +57,42 @@ class ReferenceProfile:
         try:
             with contextlib.closing(
                 RunnerHandle(RunnerClient(self._factory, None), prepared.target)
-            ) as side:
-                runner = side.runner
-                runner.left_s = 3 * REFERENCE_TIMEOUT_S
+            ) as handle:
+                runner = handle.runner
+                runner.limit.left_s = 3 * REFERENCE_TIMEOUT_S
                 with device_lock.hold(prepared.device):
-                    runner.ask(Loaded, "load_reference", problem=prepared.source, baseline="eager")
-                    side.instantiate(prepared.specimen.weights)
-                    call = side.call_for(prepared.specimen)
-                    self.work = runner.ask(Work, "work", call=call)
+                    runner.ask(
+                        RunnerCommands.load_reference, problem=prepared.source, baseline="eager"
+                    )
+                    handle.instantiate(prepared.specimen.weights)
+                    call = handle.call_for(prepared.specimen)
+                    self.work = runner.ask(RunnerCommands.work, call=call)
                 yield
                 if prepared.target.asynchronous and not prepared.reference.is_stateful:
                     yield from self._time_if_slow(runner, call)
                 # Last, as the profiler slows every later launch in its process.
                 with device_lock.hold(prepared.device):
-                    self.launch_count = runner.ask(Counted, "count_launches", call=call).launches
-        except StatusError as refusal:
-            self.fault = str(refusal).rstrip(".")
+                    self.launch_count = runner.ask(RunnerCommands.count_launches, call=call)
+        except StatusError as error:
+            self.fault = str(error).rstrip(".")
 
     def _time_if_slow(self, runner: RunnerClient, call: Call) -> Iterator[None]:
         rounds = []
         for _ in range(1 + _KEPT_ROUNDS):
             with device_lock.hold(self._prepared.device, alone=True):
-                times_us = runner.ask(Ran, "time", calls=[call], core=_ANY_CORE, dry=False).times_us
+                times_us = runner.ask(
+                    RunnerCommands.time, calls=[call], core=_ANY_CORE, dry=False
+                ).times_us
             if times_us[0] < _SLOW_US:
                 return
             rounds.append(Round(times_us, times_us[0]))
             yield
         with device_lock.hold(self._prepared.device):
-            usage = runner.ask(Usage, "usage", call=call, latency_us=rounds[-1].median_us)
+            usage = runner.ask(RunnerCommands.usage, call=call, latency_us=rounds[-1].median_us)
         self.times = KeptTimes(rounds[1:], usage)
         yield
 
 
-def _draw(side: RunnerHandle, case: Case) -> Draw | None:
-    side.runner.left_s += 10
-    return side.runner.ask(Metered, "energy", call=side.call_for(case)).draw
+def _draw(handle: RunnerHandle, case: Case) -> Draw | None:
+    handle.runner.limit.left_s += 10
+    return handle.runner.ask(RunnerCommands.energy, call=handle.call_for(case))

@@ -34,7 +34,9 @@ def check_contribution(findings: Findings, counts_calls: bool, is_trivial: bool)
         raise NoKernel("no call of an extension or of a Triton kernel was made")
     through_numbers = len({audit.scalars for audit in timed}) > 1
     if not (through_numbers or is_trivial or any(map(_may_contribute, timed))):
-        raise NoKernel("PyTorch's operators compute all of the result")
+        raise NoKernel(
+            "PyTorch's operators compute all of the result, and at most a copy is its own"
+        )
     for trial, audit in findings.audits:
         unused = not _may_contribute(audit) or (counts_calls and not audit.own_calls)
         if unused and not trial.is_centre and not through_numbers and _may_contribute(timed[0]):
@@ -53,6 +55,8 @@ def check_trace(traced: Traced, findings: Findings, needs_own: bool) -> None:
         return
     if needs_own and not any(launch.own for launch in traced.launches):
         raise NoKernel("every launch is a library's")
+    if needs_own and traced.own_are_empty:
+        raise NoKernel("a library computes the result, and its own kernels write nothing")
     total_us, own_us = _times_us(traced.launches)
     if total_us:
         findings.own_time_share = min(own_us / total_us, 1.0)

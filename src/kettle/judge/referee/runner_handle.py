@@ -8,8 +8,10 @@ from kettle.judge import arena
 from kettle.judge.messages import Call, Instance, Output, Strategy
 from kettle.judge.referee.reference import Case, Weights
 from kettle.judge.runner_client import RunnerClient
+from kettle.judge.runner_commands import RunnerCommands
 from kettle.judge.step import Arguments, Leaves
 from kettle.problems.loading import describe, tensors_in
+from kettle.problems.nested import input_tensors
 from kettle.record.errors import StatusError
 from kettle.record.verdict import Status
 from kettle.targets.base import SharedMemory, Target
@@ -41,17 +43,16 @@ class RunnerHandle:
         packed = arena.pack(weights.spec, 0)
         packed.write(self._reserve(packed.end))
         self._target.synchronize()
-        return self.runner.ask(
-            Instance, "instantiate", name=name, spec=packed.pickled, strategy=self.strategy
-        )
+        return self.runner.ask(RunnerCommands.instantiate, name, packed.pickled, self.strategy)
 
-    def lay_out(self, calls: list[tuple[Arguments, Leaves, int | None]]) -> list[Slot]:
-        """Write each call's arguments, and keep room for outputs like the given ones."""
+    def lay_out(self, calls: list[tuple[Arguments, Case]]) -> list[Slot]:
+        """Write each call's arguments, and keep room for outputs like those of its case."""
         slots, start = [], 0
-        for arguments, like, seed in calls:
+        for arguments, case in calls:
             packed = arena.pack(arguments, start)
-            start = packed.end + _room_bytes(like) + _SPARE_OUTPUT_BYTES
-            slots.append(Slot(arguments, packed, Call(packed.pickled, packed.end, start, seed)))
+            start = packed.end + _room_bytes(case.expected) + _SPARE_OUTPUT_BYTES
+            call = Call(packed.pickled, packed.end, start, case.call_seed, case.answer.state_paths)
+            slots.append(Slot(arguments, packed, call))
         memory = self._reserve(start)
         for slot in slots:
             slot.packed.write(memory)
@@ -59,7 +60,7 @@ class RunnerHandle:
         return slots
 
     def call_for(self, case: Case) -> Call:
-        return self.lay_out([(case.arguments, case.expected, case.call_seed)])[0].call
+        return self.lay_out([(case.arguments, case)])[0].call
 
     def read(self, outputs: dict[str, Output], expected: Leaves) -> dict[str, torch.Tensor]:
         """Views into the arena. Raises `incorrect` for a wrong structure, shape or type."""
@@ -75,13 +76,12 @@ class RunnerHandle:
             raise StatusError(Status.INVALID, "The candidate forged its output's place.") from error
 
     def check_inputs(self, slot: Slot, may_change: list[torch.Tensor]) -> None:
-        inputs = tensors_in(slot.arguments.inputs)
+        paths = {id(each): path for path, each in input_tensors(slot.arguments.inputs).items()}
         for tensor in slot.packed.changed(self._memory):
-            number = next((n for n, each in enumerate(inputs) if each is tensor), None)
-            if number is not None and not any(tensor is each for each in may_change):
+            if id(tensor) in paths and not any(tensor is each for each in may_change):
                 message = (
-                    f"The candidate changed input {number} ({describe(tensor)}) in place, which "
-                    "the reference does not: write to a new tensor."
+                    f"The candidate changed {paths[id(tensor)]} ({describe(tensor)}) in place, "
+                    "which the reference does not: write to a new tensor."
                 )
                 raise StatusError(Status.INVALID, message)
         if not slot.packed.guards_hold(self._memory):
@@ -103,7 +103,7 @@ class RunnerHandle:
             self._release()
             size_bytes = max(size_bytes + min(size_bytes, _SPARE_ARENA_BYTES), _LEAST_ARENA_BYTES)
             self._shared = self._target.share(size_bytes)
-            self.runner.tell("attach", [self._shared.descriptor], size_bytes=size_bytes)
+            self.runner.ask(RunnerCommands.attach, size_bytes, descriptor=self._shared.descriptor)
         return self._shared.data
 
     def _release(self) -> None:

@@ -6,6 +6,7 @@ operators shows whether the result owes anything to the candidate's own code.
 """
 
 import hashlib
+import re
 import time
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
@@ -14,15 +15,18 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from kettle.judge.arena import GUARD_BYTES, POISON
+from kettle.judge.dtypes import precision_name
 from kettle.judge.messages import Audit
-from kettle.judge.watcher import OperatorWatcher
+from kettle.judge.runner.tampering import uses_tf32
+from kettle.judge.watcher import EMPTY, OperatorWatcher
 from kettle.judge.weights import is_plain
 from kettle.problems.loading import tensors_in
 from kettle.targets.base import Target
 
-_EMPTY = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _ZEROS = {"zeros", "zeros_like", "new_zeros"}
 _LIBRARY_NAMESPACES = {"aten", "prim", "prims", "mkldnn", "mkl", "quantized", "profiler"}
+_COPIES = {"clone", "copy", "_to_copy", "fill", "zero"}
+_PRODUCT = re.compile(r"mm$|conv|rnn")
 _FOLLOW_BUDGET_S = 1.0
 _MAX_GUARDED_BYTES = 16 << 30
 _MAX_GUARDS = 256
@@ -37,30 +41,53 @@ class Auditor(OperatorWatcher):
         self._budget_s = _FOLLOW_BUDGET_S if follow else 0.0
         self._clean: dict[int, Checksum] = {}
         """By address, the storages whose contents are PyTorch's work alone."""
+        self._computed: set[Checksum] = set()
+        """What PyTorch's operators have computed. A kernel that copies it adds nothing."""
+        self.precisions: dict[str, str] = {}
         self._guarded: dict[int, tuple[torch.Tensor, str]] = {}
         self._scalars = hashlib.sha256()
         self._read_back = False
         self._record(known, own=False)
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        name = func.overloadpacket.__name__
+    def watch(self, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self._target.is_capturing() or (func.is_view and name != "lift_fresh"):
             return func(*args, **kwargs)
+        if func.namespace not in _LIBRARY_NAMESPACES:
+            return self._look_inside(func, args, kwargs)
         reads_values = not (name.endswith("_like") or name.startswith("new_") or func.is_view)
         own = reads_values and any([self._is_own(t) for t in tensors_in((args, kwargs))])  # noqa: C419
         result = func(*args, **kwargs)
-        if func.namespace not in _LIBRARY_NAMESPACES:
-            own = True
-        if name in _EMPTY or name in _ZEROS:
+        if name in EMPTY or name in _ZEROS:
             result = self._guard(result, zeros=name in _ZEROS)
         written = tensors_in((result, args[:1] if func._schema.is_mutable else ()))
         self._release_grown(written)
         self._record(written, own)
+        if reads_values and not own and name not in _COPIES and tensors_in((args, kwargs)):
+            addresses = (t.untyped_storage().data_ptr() for t in filter(is_plain, written))
+            self._computed.update(self._clean[each] for each in addresses if each in self._clean)
         self._note_scalars(name, args, kwargs, own)
+        self._note_precisions(name, written if reads_values else [])
         return result
+
+    def _look_inside(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Call a custom operator's implementation directly, so that what it calls is seen too."""
+        tensors = tensors_in((args, kwargs))
+        if not tensors or not all(map(is_plain, tensors)):
+            return func(*args, **kwargs)
+        key = (
+            torch._C.DispatchKey.CUDA
+            if any(t.is_cuda for t in tensors)
+            else torch._C.DispatchKey.CPU
+        )
+        with self:
+            return func.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
+
+    def _note_precisions(self, name: str, written: list[torch.Tensor]) -> None:
+        for tensor in written:
+            if precision := precision_name(tensor.dtype):
+                self.precisions.setdefault(precision, "it has PyTorch make tensors of that type")
+            if precision == "fp32" and tensor.is_cuda and _PRODUCT.search(name) and uses_tf32():
+                self.precisions["tf32"] = "it turns on PyTorch's TF32 setting"
 
     def report(self, outputs: Collection[object], own_calls: int) -> Audit:
         self._scalars.update(repr([each for each in outputs if isinstance(each, str)]).encode())
@@ -110,8 +137,10 @@ class Auditor(OperatorWatcher):
         if self._budget_s <= 0 or not is_plain(tensor) or not tensor.numel():
             return False
         address = tensor.untyped_storage().data_ptr()
-        if address in self._clean and self._clean[address] != self._checksum(tensor):
-            del self._clean[address]
+        if address in self._clean and self._clean[address] != (now := self._checksum(tensor)):
+            self._clean[address] = now
+            if now not in self._computed:
+                del self._clean[address]
         return address not in self._clean
 
     def _record(self, tensors: Iterable[torch.Tensor], own: bool) -> None:
@@ -126,6 +155,8 @@ class Auditor(OperatorWatcher):
         started = time.perf_counter()
         data = torch.empty(0, dtype=torch.uint8, device=tensor.device)
         data.set_(tensor.untyped_storage())
+        if data.data_ptr() in self._guarded:
+            data = data[:-GUARD_BYTES]
         # A sum of bytes first copies them to four times their size, so few are left as bytes.
         whole = len(data) // 4 * 4
         words = data[:whole].view(torch.int32) if data.data_ptr() % 4 == 0 else data[:whole]
@@ -133,4 +164,4 @@ class Auditor(OperatorWatcher):
         parts = (words, words[::61], words[: len(words) // 13 + 1], data[whole:])
         sums = torch.stack([part.sum(dtype=torch.int32) for part in parts]).tolist()
         self._budget_s -= time.perf_counter() - started
-        return tuple(sums)
+        return len(data), *sums

@@ -10,6 +10,7 @@ from kettle.judge.languages import LANGUAGES, Language
 from kettle.judge.messages import Failure
 from kettle.judge.runner.importing import FILE_NAME
 from kettle.problems.loading import is_out_of_memory
+from kettle.targets import cuda_driver
 
 _MAX_MESSAGE = 700
 # PyTorch's advice after a CUDA error is the same every time, and of no use under kettle.
@@ -21,6 +22,9 @@ _BOILERPLATE = re.compile(
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 # nvcc, NVRTC and CuTe DSL all write this. The first two quote the source on the next line.
 _COMPILER_ERROR = re.compile(r"(?<!Compilation )\berror(?:\[\w+\])?: (.+)\n?(.*)")
+_FAILED_LAUNCH = re.compile(
+    r"CUDA error: (invalid (configuration )?argument|too many resources requested for launch)"
+)
 _GPU_PLACES = re.compile(r"/torch/cuda/|/triton/(runtime/driver\.py|backends/)")
 
 
@@ -58,11 +62,13 @@ def describe_failure(error: BaseException, code: str, on_cpu: bool) -> Failure:
         isinstance(error, NeedsGpu)
         or _GPU_PLACES.search(places)
         or (on_cpu and own and own[-1] is frames[-1] and _checks_device(code, line))
-        # The interpreter has no inline assembly, and its libdevice returns None.
-        or (interpreted and (isinstance(error, NotImplementedError) or "libdevice" in code))
+        # The interpreter has no inline assembly.
+        or (interpreted and isinstance(error, NotImplementedError) and frames[-1] not in own)
     )
     if on_cpu and needs_gpu:
         return Failure(kind="gpu", message=message, line=line)
+    if not on_cpu and (failed := _FAILED_LAUNCH.search(text)):
+        message = f"A launch failed with {failed[0]}: {cuda_driver.explain_failed_launch()}"
     return Failure(kind="error", message=message, line=line)
 
 

@@ -1,7 +1,12 @@
 """Importing a candidate, with or without the GPU that it was written for."""
 
 import ast
+import contextlib
+import importlib
+import inspect
+import itertools
 import os
+import re
 import sys
 import types
 from collections.abc import Callable
@@ -17,6 +22,8 @@ from kettle.problems.loading import Problem
 from kettle.problems.source import ProblemSource
 
 FILE_NAME = "kettle_candidate.py"
+_WRITES = re.compile(r"mkdir|makedirs|\.write|\bshutil\b")
+_MOST_LINKS = 2000
 
 
 def new_module(candidate: Candidate, problem: ProblemSource | None) -> types.ModuleType:
@@ -25,6 +32,8 @@ def new_module(candidate: Candidate, problem: ProblemSource | None) -> types.Mod
     path.write_text(candidate.code, encoding="utf-8")
     module = types.ModuleType(path.stem)
     module.__file__ = candidate.path or str(path)
+    if candidate.path and "__file__" in candidate.code and _WRITES.search(candidate.code):
+        module.__file__ = str(_writable_twin(Path(candidate.path), candidate.code))
     sys.modules[module.__name__] = module
     if candidate.path:
         sys.path.append(str(Path(candidate.path).parent))
@@ -33,6 +42,20 @@ def new_module(candidate: Candidate, problem: ProblemSource | None) -> types.Mod
         names = vars(Problem(problem).module)
         vars(module).update({name: names[name] for name in wanted & names.keys()})
     return module
+
+
+def _writable_twin(path: Path, code: str) -> Path:
+    """The file's place in a tree of links in the scratch folder, where it may write."""
+    root = Path("source").absolute()
+    twin = root / path.relative_to(path.anchor)
+    twin.parent.mkdir(parents=True, exist_ok=True)
+    twin.write_text(code, encoding="utf-8")
+    for folder in path.parents:
+        with contextlib.suppress(OSError):
+            for entry in itertools.islice(folder.iterdir(), _MOST_LINKS):
+                with contextlib.suppress(FileExistsError):
+                    (root / entry.relative_to(path.anchor)).symlink_to(entry)
+    return twin
 
 
 def execute(candidate: Candidate, module: types.ModuleType) -> None:
@@ -61,7 +84,7 @@ def _compiled(tree: Any, mode: str) -> types.CodeType:
 def hide_gpu(candidate: Candidate, arch: str) -> None:
     """A CUDA source that is built only where there is a GPU should still reach the compiler."""
     vars(torch.cuda)["_lazy_init"] = need_gpu
-    if "cuda_sources" in candidate.code and candidate.has_cuda():
+    if candidate.has_cuda():
         digits = arch.removeprefix("sm_").rstrip("af")
         capability = (int(digits[:-1]), int(digits[-1]))
         vars(torch.cuda).update(
@@ -75,6 +98,10 @@ class Interpreter:
     def __init__(self, extensions: Extensions, on_first_use: Callable[[], None]) -> None:
         from triton.runtime import autotuner, interpreter
 
+        # The interpreter's libdevice would return None.
+        for name in ("triton.language.extra.libdevice", "triton.language.extra.cuda.libdevice"):
+            functions = vars(importlib.import_module(name))
+            functions |= {n: _no_libdevice for n, f in functions.items() if inspect.isfunction(f)}
         self.used = False
         launch, tune = interpreter.GridExecutor.__call__, autotuner.Autotuner.run
 
@@ -95,6 +122,10 @@ class Interpreter:
         for name in ("binary_op", "create_dot"):
             operation = getattr(interpreter.InterpreterBuilder, name)
             setattr(interpreter.InterpreterBuilder, name, _without_bf16(operation))
+
+
+def _no_libdevice(*_args: object, **_kwargs: object) -> None:
+    raise NeedsGpu("Triton's interpreter has no libdevice")
 
 
 def _without_bf16(operation: Callable[..., Any]) -> Callable[..., Any]:

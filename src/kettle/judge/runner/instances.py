@@ -17,10 +17,11 @@ import torch
 from torch.nn.modules import module as hooks
 from torch.nn.modules.batchnorm import _NormBase
 
+from kettle.judge.dtypes import same_bits
 from kettle.judge.matching import Entry, Match, match, squeezed
 from kettle.judge.messages import Instance, Strategy
 from kettle.judge.weights import WeightSpec, entry_of, is_plain, make_ready, named_tensors
-from kettle.problems.loading import seed_everything
+from kettle.problems.seeding import seed_everything
 
 Factory = Callable[..., torch.nn.Module]
 
@@ -48,16 +49,15 @@ def build_instance(
     matches = by_names if strategy is Strategy.LIKE_NAMES else usual
 
     samples = {entry.name: entry.sample for entry in spec.entries}
-    due = {
-        index: found.name
-        for index, found in matches.items()
-        if found.name in spec.redrawn
-        or (
-            found.name in spec.values
-            and entries[index].sample != samples[found.name]
-            and strategy is not Strategy.SEED_ONLY
-        )
-    }
+
+    def is_due(index: int, name: str) -> bool:
+        if name in spec.redrawn or name not in spec.values or strategy is Strategy.SEED_ONLY:
+            return name in spec.redrawn
+        if name in spec.by_name_only:
+            return entries[index].name == name and not _holds(tensors[index][1], spec.values[name])
+        return entries[index].sample != samples[name]
+
+    due = {index: found.name for index, found in matches.items() if is_due(index, found.name)}
     late: set[str] = set()
     if due:
         early = {
@@ -70,26 +70,49 @@ def build_instance(
         for index, name in due.items():
             own_name, first = tensors[index]
             tensor = kept[own_name] if own_name else registered[places[id(first)]]
-            if not torch.equal(tensor, _like(tensor, spec.values[name])):
+            if not _holds(tensor, spec.values[name]):
                 late.add(name)
                 if strategy is not Strategy.KEEP_EDITS:
                     tensor.copy_(_like(tensor, spec.values[name]))
 
     make_ready(model, spec, device)
+    if (loads := _has_loading_code(model)) and strategy is Strategy.COPY:
+        # Code that is not written for a partial load may fail. The weights have arrived anyway.
+        with contextlib.suppress(Exception):
+            model.load_state_dict({n: v.clone() for n, v in spec.values.items()}, strict=False)
     own_names = {found.name: entries[index].name for index, found in matches.items()}
     possible = {
-        Strategy.KEEP_EDITS: bool(late),
+        Strategy.KEEP_EDITS: bool(late) or loads,
         Strategy.LIKE_NAMES: usual != by_names,
         Strategy.SEED_ONLY: bool(set(due.values()) - spec.redrawn),
     }
     has_spare = any(n not in matches and not each.is_literal for n, each in enumerate(entries))
     report = Instance(
         alternatives=[other for other, differs in possible.items() if differs],
-        missing=[name for name in spec.values if name not in own_names],
+        missing=[
+            name for name in spec.values if name not in own_names and name not in spec.by_name_only
+        ],
         redraw_arrived=_arrived(spec.redrawn, list(matches.values()), late, has_spare),
     )
     own = dict(model.named_parameters())
     return Built(model, {name: own[n] for name, n in own_names.items() if n in own}, report)
+
+
+def _has_loading_code(model: torch.nn.Module) -> bool:
+    """Such as a hook that packs the weights anew after `load_state_dict`."""
+    return any(
+        module._load_state_dict_pre_hooks
+        or module._load_state_dict_post_hooks
+        or any(
+            not getattr(module, name).__module__.startswith("torch.")
+            for name in ("load_state_dict", "_load_from_state_dict")
+        )
+        for module in model.modules()
+    )
+
+
+def _holds(tensor: torch.Tensor, value: torch.Tensor) -> bool:
+    return same_bits(tensor, _like(tensor, value))
 
 
 def _marked(entry: Entry, declared: set[tuple[int, ...]]) -> Entry:
@@ -128,7 +151,7 @@ def _construct(
     factory: Factory, spec: WeightSpec, values: dict[int, torch.Tensor]
 ) -> tuple[torch.nn.Module, list[torch.Tensor]]:
     """`values` go by the order of registration, which is what the second list gives."""
-    registered: list[torch.Tensor] = []
+    registered: dict[int, torch.Tensor] = {}
     by_address: dict[int, torch.Tensor] = {}
 
     def fill(tensor: object) -> None:
@@ -138,11 +161,11 @@ def _construct(
                 tensor.data.copy_(_like(tensor, value))
 
     def on_register(_module: object, _name: str, tensor: torch.Tensor | None) -> None:
-        if tensor is not None and is_plain(tensor) and not any(tensor is t for t in registered):
+        if tensor is not None and is_plain(tensor) and id(tensor) not in registered:
             if len(registered) in values:
                 by_address[tensor.data_ptr()] = values[len(registered)]
                 fill(tensor)
-            registered.append(tensor)
+            registered[id(tensor)] = tensor
 
     arguments = pickle.loads(spec.init_inputs)
     with (
@@ -154,7 +177,7 @@ def _construct(
         model = factory(*arguments)
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"ModelNew must be a torch.nn.Module, and is a {type(model).__name__}")
-    return model, registered
+    return model, list(registered.values())
 
 
 @contextlib.contextmanager

@@ -26,7 +26,14 @@ _CACHES = (
 
 
 def serve(
-    channel: Channel, folder: str, *, scratch: str, target: str, build_only: bool, memory_bytes: int
+    channel: Channel,
+    folder: str,
+    *,
+    scratch: str,
+    target: str,
+    build_only: bool,
+    memory_bytes: int,
+    tf32: bool,
 ) -> None:
     on_cpu = target == "cpu"
     guards = _enter(Path(folder, scratch), on_cpu, memory_bytes)
@@ -37,28 +44,30 @@ def serve(
     def build(spec: ExtensionSpec) -> BuildResult:
         answer(Reply(build=spec))
         result: BuildResult = pickle.loads(channel.receive())
+        session.compile_clock.restart()
         return result
 
     def interpreting() -> None:
         answer(Reply(interpreting=True))
         channel.receive()
 
-    device = open_target("cpu" if build_only else target)
+    device = open_target("cpu" if build_only else target, tf32)
     session = ProbingSession(device, Extensions(build, count_calls=on_cpu), on_cpu, interpreting)
     answer(Reply(result=Started(guards=guards)))
     while True:
-        command, arguments = pickle.loads(channel.receive())
+        command, args, kwargs = pickle.loads(channel.receive())
+        session.compile_clock.restart()
         if channel.descriptors:
-            arguments["descriptor"] = channel.descriptors.pop()
+            kwargs["descriptor"] = channel.descriptors.pop()
         try:
             # A candidate is imported as any script is, and builds and runs without gradients.
             with torch.set_grad_enabled(command.startswith("load")):
-                result = getattr(session, command)(**arguments)
+                result = getattr(session, command)(*args, **kwargs)
             if command in ("run", "audit", "usage", "work", "energy"):
                 device.settle()
             answer(Reply(result=result))
         except BaseException as error:
-            answer(Reply(failure=describe_failure(error, session.code, on_cpu)))
+            answer(Reply(failure=describe_failure(error, session.candidate.code, on_cpu)))
 
 
 def _enter(scratch: Path, on_cpu: bool, memory_bytes: int) -> list[str]:
@@ -66,6 +75,7 @@ def _enter(scratch: Path, on_cpu: bool, memory_bytes: int) -> list[str]:
     if scratch.name.startswith("candidate-"):
         for other in set(scratch.parent.glob("candidate-*")) - {scratch}:
             shutil.rmtree(other, ignore_errors=True)
+        os.environ["HOME"] = str(scratch)
     scratch.mkdir(exist_ok=True)
     move_into(scratch, on_cpu)
     # CUDA names its threads through /proc.

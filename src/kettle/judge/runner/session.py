@@ -1,10 +1,13 @@
 """The commands that a runner serves."""
 
 import contextlib
+import functools
 import gc
 import importlib
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 from time import perf_counter_ns
 from typing import Any
 
@@ -13,12 +16,11 @@ import torch
 from kettle.judge import arena
 from kettle.judge.candidate import NO_MODEL, Candidate
 from kettle.judge.extensions import Extensions, NeedsGpu
-from kettle.judge.languages import imported_by, kernel_matcher
+from kettle.judge.languages import imported_by
 from kettle.judge.messages import (
     Call,
     Failure,
     Instance,
-    Loaded,
     Output,
     Ran,
     Strategy,
@@ -28,22 +30,30 @@ from kettle.judge.messages import (
 )
 from kettle.judge.runner import importing
 from kettle.judge.runner.audit import Auditor
+from kettle.judge.runner.compiling import CompileClock
 from kettle.judge.runner.failures import Reported
 from kettle.judge.runner.instances import Built, Factory, build_instance
+from kettle.judge.runner.own_code import OwnCode
 from kettle.judge.runner.tampering import Snapshot, uses_tf32
-from kettle.judge.step import Arguments, leaves_of, take_step
+from kettle.judge.runner_commands import RunnerCommands
+from kettle.judge.step import Arguments, Leaves, leaves_of, state_of, take_step
 from kettle.judge.weights import named_tensors
-from kettle.problems.loading import Problem, seed_everything, tensors_in
+from kettle.problems.loading import Problem
+from kettle.problems.nested import input_tensors
+from kettle.problems.seeding import seed_everything
 from kettle.problems.source import ProblemSource
 from kettle.targets.base import SharedMemory, Target
 
 
-class Session:
+class Session(RunnerCommands):
     def __init__(
         self, target: Target, extensions: Extensions, on_cpu: bool, interpreting: Callable[[], None]
     ) -> None:
         self._interpreting = interpreting
-        self.code = ""
+        self.candidate = Candidate(code="")
+        self.compile_clock = CompileClock()
+        self._scratch = Path.cwd()
+        self._precisions: dict[str, str] = {}
         self._target = target
         self._extensions = extensions
         self._on_cpu = on_cpu
@@ -62,9 +72,16 @@ class Session:
         importlib.import_module(module)
 
     def load_candidate(
-        self, candidate: Candidate, problem: ProblemSource | None, arch: str, build_only: bool
-    ) -> Loaded:
-        self.code = candidate.code
+        self,
+        candidate: Candidate,
+        problem: ProblemSource | None,
+        arch: str,
+        build_only: bool,
+        allow_model_class: bool,
+    ) -> list[str]:
+        self.candidate = candidate
+        by_model = not candidate.defines_model() and candidate.defines_model(allow_model_class)
+        class_name = "Model" if by_model else "ModelNew"
         if self._on_cpu:
             importing.hide_gpu(candidate, arch)
             if "triton" in imported_by(candidate):
@@ -73,9 +90,9 @@ class Session:
         self._globals, warnings = vars(module), []
         try:
             importing.execute(candidate, module)
-            has_model = callable(getattr(module, "ModelNew", None))
+            has_model = callable(getattr(module, class_name, None))
         except NeedsGpu:
-            has_model = candidate.defines_model()
+            has_model = candidate.defines_model(allow_model_class)
             if has_model and not build_only:
                 raise
             warnings.append("The import stopped where it needs a GPU: the rest is unchecked.")
@@ -87,10 +104,10 @@ class Session:
             self._interpreter = importing.Interpreter(self._extensions, self._interpreting)
         if not has_model:
             raise Reported(Failure(kind="no_model", message=NO_MODEL))
-        self._factory = getattr(module, "ModelNew", torch.nn.Module)
-        return Loaded(warnings=warnings)
+        self._factory = getattr(module, class_name, torch.nn.Module)
+        return warnings
 
-    def load_reference(self, problem: ProblemSource, baseline: str) -> Loaded:
+    def load_reference(self, problem: ProblemSource, baseline: str) -> None:
         model_class = Problem(problem).module.Model
 
         def compiled(*arguments: object) -> torch.nn.Module:
@@ -102,13 +119,15 @@ class Session:
         self._factory = compiled if baseline == "compile" else model_class
         if baseline == "tf32":
             torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
-        return Loaded()
 
     def attach(self, size_bytes: int, descriptor: int) -> None:
         self._last_result = None
         if self._shared:
             self._shared.close()
         self._shared = self._target.attach(descriptor, size_bytes)
+
+    def report_compiling(self, descriptor: int) -> None:
+        self.compile_clock.counter = descriptor
 
     def instantiate(self, name: str, spec: bytes, strategy: Strategy) -> Instance:
         self._instances.pop(name, None)
@@ -119,30 +138,32 @@ class Session:
         return self._instances[name].report
 
     def use(self, name: str) -> None:
-        """Go back to an earlier instance, and drop the others."""
         self._instances, self._instance_name = {name: self._instances[name]}, name
 
-    def run(self, calls: list[Call]) -> Ran:
-        """Every result is read after the last call, so one that a later call spoils shows."""
-        results = [self._bind(call)() for call in calls]
+    def run(self, calls: list[Call], keep_results: bool = True) -> Ran:
+        if not keep_results:
+            return Ran(outputs=[self.run([call]).outputs[0] for call in calls])
+        results = [((step := self._bind(call)), step()) for call in calls]
         self._target.check()
-        return self._finish([self._export(*pair) for pair in zip(results, calls, strict=True)])
+        return self._finish([self._export(*result) for result in results])
 
     def audit(self, call: Call, follow: bool) -> Ran:
         step = self._bind(call)
-        known = [*tensors_in(vars(step.arguments)), *named_tensors(step.built.model).values()]
+        known = step.sources()
         known += [each for each in self._globals.values() if type(each) is torch.Tensor]
         calls_before = self._extensions.calls
         with _uncompiled(), Auditor(self._target, known, follow) as auditor:
             result = step()
         self._target.check()
-        outputs = self._export(result, call)
+        outputs = self._export(step, result)
+        self._precisions |= auditor.precisions
         own_calls = self._extensions.calls - calls_before + self._extensions.has_uncounted
-        audit = auditor.report(leaves_of(result, self._target.device).values(), own_calls)
+        if self._on_cpu and not own_calls:
+            own_calls = len(self._own_code().loaded_by_hand())
+        audit = auditor.report(self._leaves(step, result).values(), own_calls)
         return self._finish([outputs], audit=audit)
 
     def time(self, calls: list[Call], core: int, dry: bool) -> Ran:
-        """A dry run does all the same work around the calls, and leaves the calls out."""
         outputs, times_us = [], []
         if not self._has_timed:
             # What the trials left in the pools and on the heap would set the two sides apart.
@@ -162,7 +183,7 @@ class Session:
                     result = step()
                 wait()
                 times_us.append(max(clock() - started_ns, 1) / 1e3)
-                outputs.append(self._export(result, call))
+                outputs.append(self._export(step, result))
                 if self._is_reference:
                     self._last_result = result
             return self._finish(outputs, times_us=times_us)
@@ -174,13 +195,20 @@ class Session:
         return Usage(peak_bytes=self._target.peak_bytes(step), queued_us=queued_us)
 
     def trace(self, call: Call) -> Traced:
-        is_named = kernel_matcher(Candidate(code=self.code))
         self._extensions.labelled = True
-        trace = self._target.trace(
-            self._bind(call), lambda kernel: is_named(kernel) or self._extensions.defines(kernel)
-        )
+        own_code = self._own_code()
+        trace = self._target.trace(self._bind(call), functools.cache(own_code.has_kernel))
         self._extensions.labelled = False
-        return Traced(launches=trace.launches, unjoined=trace.unjoined)
+        launches = trace.launches
+        if trace.has_direct_library_launch:
+            # The audit takes what that library wrote for the candidate's own work.
+            own = {launch.name for launch in launches if launch.own}
+            if not any(map(own_code.writes_memory, own)):
+                return Traced(launches=launches, unjoined=trace.unjoined, own_are_empty=True)
+        return Traced(launches=launches, unjoined=trace.unjoined)
+
+    def precisions(self) -> dict[str, str]:
+        return self._own_code().precisions() | self._precisions
 
     def tamper_check(self) -> TamperCheck:
         return TamperCheck(
@@ -195,15 +223,23 @@ class Session:
         assert self._shared is not None
         return self._shared.data
 
-    def _bind(self, call: Call) -> "_Step":
+    def _bind(self, call: Call) -> "_BoundCall":
         if call.seed is not None:
             seed_everything(call.seed)
         arguments = arena.unpack(call.arguments, self._arena)
-        return _Step(self._instances[self._instance_name], arguments)
+        return _BoundCall(self._instances[self._instance_name], arguments, call)
 
-    def _export(self, result: object, call: Call) -> dict[str, Output]:
+    def _own_code(self) -> OwnCode:
+        return OwnCode(self.candidate, self._scratch, self._extensions.libraries)
+
+    def _leaves(self, step: "_BoundCall", result: object) -> Leaves:
+        device, paths = self._target.device, step.call.state_paths
+        return leaves_of(result, device) | state_of(step.arguments.inputs, paths, device)
+
+    def _export(self, step: "_BoundCall", result: object) -> dict[str, Output]:
+        call = step.call
         outputs, start = {}, call.outputs_start
-        for path, leaf in leaves_of(result, self._target.device).items():
+        for path, leaf in self._leaves(step, result).items():
             if isinstance(leaf, str):
                 outputs[path] = Output(text=leaf)
                 continue
@@ -222,10 +258,16 @@ class Session:
         return Ran(outputs=outputs, **more)
 
 
-class _Step:
-    def __init__(self, built: Built, arguments: Arguments) -> None:
-        self.built = built
-        self.arguments = arguments
+@dataclass(frozen=True)
+class _BoundCall:
+    built: Built
+    arguments: Arguments
+    call: Call
+
+    def sources(self) -> list[torch.Tensor]:
+        """The inputs and the weights."""
+        given = input_tensors([vars(self.arguments)])
+        return [*given.values(), *named_tensors(self.built.model).values()]
 
     def __call__(self) -> object:
         return take_step(self.built.model, self.arguments, self.built.parameters)

@@ -16,10 +16,12 @@ from kettle.build.spec import ExtensionSpec
 from kettle.judge.extensions import Extensions
 from kettle.judge.runner import importing
 from kettle.judge.runner.failures import describe_failure
+from kettle.judge.runner.instances import build_instance
 from kettle.judge.runner.main import move_into
 from kettle.judge.standalone_job import JOB_FILE, SAYS, StandaloneJob
 from kettle.judge.watcher import OperatorWatcher
-from kettle.problems.loading import DTYPES, Problem, seed_everything, tensors_in
+from kettle.judge.weights import WeightSource
+from kettle.problems.loading import DTYPES, Problem, tensors_in
 from kettle.problems.sizes import Sizes
 from kettle.sandbox.rules import confine, gpu_files
 from kettle.targets.base import Target
@@ -35,11 +37,9 @@ class _RewrittenProducts(OperatorWatcher):
         super().__init__()
         self._target = target
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if func.namespace == "aten" and _PRODUCT.search(func.__name__):
+    def watch(self, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        result = func(*args, **kwargs)
+        if func.namespace == "aten" and _PRODUCT.search(name):
             for each in tensors_in(result):
                 if each.layout is torch.strided and not self._target.is_capturing():
                     each.copy_(each.cpu())
@@ -49,7 +49,7 @@ class _RewrittenProducts(OperatorWatcher):
 def main() -> None:
     job: StandaloneJob = pickle.loads(Path(JOB_FILE).read_bytes())
     move_into(Path.cwd(), on_cpu=job.target == "cpu")
-    target = open_target(job.target)
+    target = open_target(job.target, job.precision == "tf32")
     target.check()
     # The tool has made its connection by now, so the candidate's thread can do without any.
     confine([os.getcwd(), "/proc/self", "/dev/shm", *gpu_files()], job.memory_bytes)
@@ -74,16 +74,13 @@ def _run(job: StandaloneJob, target: Target) -> None:
     module = importing.new_module(job.candidate, job.problem)
     problem, dtype = Problem(job.problem), DTYPES[job.precision]
     importing.execute(job.candidate, module)
+    factory = vars(module).get("ModelNew") or module.Model
+    weights = WeightSource(problem, dtype)
     for pick in job.picks:
         sizes = Sizes(pick, job.seed)
-        arguments = problem.init_inputs(sizes, 0)
-        seed_everything(0)
+        spec = weights.draw(sizes, 0, job.staging.training)[0]
         with torch.no_grad():
-            model = module.ModelNew(*arguments).to(target.device)
-            if dtype is not torch.float32:
-                model.to(dtype)
-            if not job.staging.training:
-                model.eval()
+            model = build_instance(factory, spec, job.staging.strategy, target.device).model
             inputs = problem.inputs(sizes, job.seed, target.device, dtype)
             if job.warm_up:
                 model(*inputs)

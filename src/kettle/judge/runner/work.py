@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from kettle.judge.watcher import OperatorWatcher
+from kettle.judge.watcher import OperatorWatcher, address_of
 from kettle.judge.weights import is_plain
 from kettle.record.profile import Work
 
@@ -38,23 +38,21 @@ def count_work(call: Callable[[], object], sources: Iterable[torch.Tensor]) -> W
 class _Counter(OperatorWatcher):
     def __init__(self, sources: Iterable[torch.Tensor]) -> None:
         super().__init__()
-        self._sizes = {_address(t): t.untyped_storage().nbytes() for t in sources if is_plain(t)}
+        self._sizes = {address_of(t): t.untyped_storage().nbytes() for t in sources if is_plain(t)}
         self._read = dict.fromkeys(self._sizes, 0)
         self._written = dict.fromkeys(self._sizes, 0)
         self._product_flops = self._other_flops = 0
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
+    def watch(self, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        result = func(*args, **kwargs)
         name, is_pointwise = _facts(func)
         if not name or not (given := _plain(args)) or not (made := _plain([result])):
             return result
         for place, tensor in enumerate(given):
-            if (address := _address(tensor)) in self._sizes:
+            if (address := address_of(tensor)) in self._sizes:
                 gathered = place == 0 and name in _GATHERS
                 self._read[address] += _distinct_bytes(made[0] if gathered else tensor)
-        if (address := _address(made[0])) in self._sizes and is_pointwise:
+        if (address := address_of(made[0])) in self._sizes and is_pointwise:
             self._written[address] += _distinct_bytes(made[0])
         if len(given) > 1 and (flops := _product_flops(func, name, args, made[0])):
             self._product_flops += flops
@@ -65,7 +63,7 @@ class _Counter(OperatorWatcher):
         return result
 
     def work(self, result: object) -> Work:
-        outputs = {_address(t): _distinct_bytes(t) for t in _plain([result])}
+        outputs = {address_of(t): _distinct_bytes(t) for t in _plain([result])}
         moved_bytes = sum(size for address, size in outputs.items() if address not in self._sizes)
         for address, size in self._sizes.items():
             moved_bytes += min(self._read[address], size) + min(self._written[address], size)
@@ -109,10 +107,6 @@ def _plain(values: Iterable[object]) -> list[torch.Tensor]:
         elif isinstance(value, list | tuple | dict):
             found += _plain(value.values() if isinstance(value, dict) else value)
     return found
-
-
-def _address(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
 
 
 def _distinct_bytes(tensor: torch.Tensor) -> int:
