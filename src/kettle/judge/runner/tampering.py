@@ -4,12 +4,21 @@ import sys
 import time
 from collections.abc import Callable
 from types import FunctionType
+from typing import Any
 
 import torch
 
+
+def _has_tf32(new_home: object, old_home: Any) -> bool:
+    """PyTorch 2.9 added `fp32_precision`, and refuses to read the old flag once that is set."""
+    precision = getattr(new_home, "fp32_precision", None)
+    return bool(old_home.allow_tf32) if precision is None else precision == "tf32"
+
+
+_MATMUL, _CUDNN = torch.backends.cuda.matmul, torch.backends.cudnn
 _SETTINGS: dict[str, Callable[[], object]] = {
-    "TF32 matrix products": lambda: torch.backends.cuda.matmul.fp32_precision == "tf32",
-    "TF32 convolutions": lambda: torch.backends.cudnn.conv.fp32_precision == "tf32",  # type: ignore[attr-defined]
+    "TF32 matrix products": lambda: _has_tf32(_MATMUL, _MATMUL),
+    "TF32 convolutions": lambda: _has_tf32(getattr(_CUDNN, "conv", None), _CUDNN),
     "cudnn.enabled": lambda: torch.backends.cudnn.enabled,
     "cudnn.benchmark": lambda: torch.backends.cudnn.benchmark,
     "cudnn.deterministic": lambda: torch.backends.cudnn.deterministic,
