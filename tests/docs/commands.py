@@ -40,7 +40,7 @@ def words_of(line):
 
 def parse(line):
     program, *arguments = words = words_of(line)
-    if program.startswith("custom_reward_function."):
+    if program.startswith("reward.custom_reward_function."):
         _verl(words)
     else:
         assert program in _PROGRAMS, f"{program} is new to tests/docs/commands.py"
@@ -129,7 +129,7 @@ def _ssh(arguments):
 
 
 def _verl(words):
-    settings = dict(word.partition(".")[2].split("=", 1) for word in words)
+    settings = dict(word.partition("custom_reward_function.")[2].split("=", 1) for word in words)
     module = importlib.import_module(settings.pop("path").removeprefix("pkg://"))
     known = inspect.signature(getattr(module, settings.pop("name"))).parameters
     assert {key.removeprefix("reward_kwargs.") for key in settings} <= known.keys()
