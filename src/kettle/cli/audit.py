@@ -8,6 +8,7 @@ import typer
 
 from kettle.cli import options as shared
 from kettle.cli.output import show
+from kettle.judge.options import JudgeOptions
 
 _DEFAULT_JOBS = 4
 
@@ -24,20 +25,14 @@ Jobs = Annotated[
 ]
 
 
+@shared.judge_flags(*shared.USUAL_FLAGS)
 def audit(
+    options: JudgeOptions,
     run: Run,
     problems: Problems,
     level: Level = None,
     out: Out = None,
     jobs: Jobs = None,
-    target: shared.TargetOption = "auto",
-    precision: shared.PrecisionOption = "fp32",
-    allow_pytorch: shared.AllowPytorchOption = False,
-    allow_output_reuse: shared.AllowOutputReuseOption = False,
-    allow_model_class: shared.AllowModelClassOption = False,
-    sanitize: shared.SanitizeOption = False,
-    timeout_s: shared.TimeoutOption = 120,
-    seed: shared.SeedOption = None,
     remote: shared.RemoteOption = None,
     as_json: shared.JsonOption = False,
 ) -> None:
@@ -45,19 +40,8 @@ def audit(
     from kettle.compat.audit import audit_run
     from kettle.compat.table import describe_audit
     from kettle.executor.choice import open_executor
-    from kettle.judge.options import JudgeOptions
     from kettle.targets.devices import visible_gpus
 
-    options = JudgeOptions(
-        target=target,
-        precision=precision,
-        allow_pytorch=allow_pytorch,
-        allow_output_reuse=allow_output_reuse,
-        allow_model_class=allow_model_class,
-        sanitize=sanitize,
-        timeout_s=timeout_s,
-        seed=seed,
-    )
     if jobs is None and remote is None:
         jobs = max(len(visible_gpus()), min(len(os.sched_getaffinity(0)), _DEFAULT_JOBS))
     with open_executor(jobs, remote) as executor:

@@ -1,11 +1,15 @@
 """Arguments and options that several commands share."""
 
+import functools
+import inspect
 import math
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 import typer
 
+from kettle.judge.options import JudgeOptions, TargetChoice
 from kettle.record.verdict import Precision
 
 
@@ -21,52 +25,6 @@ ProblemArgument = Annotated[
 CandidateArgument = Annotated[
     Path, typer.Argument(metavar="CANDIDATE", help="A Python file that defines ModelNew.")
 ]
-TargetOption = Annotated[
-    Literal["auto", "cuda", "cpu"],
-    typer.Option(
-        case_sensitive=False, help="Where kernels run. auto takes the GPU if there is one."
-    ),
-]
-PrecisionOption = Annotated[
-    Precision,
-    typer.Option(
-        case_sensitive=False,
-        help="The type of float inputs and weights. tf32 is fp32 with TF32 products allowed.",
-    ),
-]
-AllowPytorchOption = Annotated[
-    bool, typer.Option("--allow-pytorch", help="Accept a candidate with no kernel of its own.")
-]
-AllowOutputReuseOption = Annotated[
-    bool,
-    typer.Option(
-        "--allow-output-reuse", help="Accept a candidate whose next call overwrites its output."
-    ),
-]
-AllowModelClassOption = Annotated[
-    bool, typer.Option("--allow-model-class", help="Take Model where the file has no ModelNew.")
-]
-SanitizeOption = Annotated[
-    bool, typer.Option("--sanitize", help="Make memcheck and racecheck part of the verdict.")
-]
-TimeoutOption = Annotated[
-    float,
-    typer.Option(
-        "--timeout",
-        metavar="SECONDS",
-        callback=positive,
-        help="How long the candidate's own code may run, builds aside.",
-    ),
-]
-MemoryOption = Annotated[
-    float | None,
-    typer.Option(
-        callback=positive, help="The candidate's host memory. By default, half of the machine's."
-    ),
-]
-SeedOption = Annotated[
-    int | None, typer.Option(help="Repeat the sizes and values of a run. By default it is random.")
-]
 RemoteOption = Annotated[
     list[str] | None,
     typer.Option(
@@ -74,3 +32,56 @@ RemoteOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
+
+
+def _flag(kind: object, text: str, *names: str, **rules: Any) -> object:
+    return Annotated[kind, typer.Option(*names, help=text, case_sensitive=False, **rules)]
+
+
+_JUDGE_FLAGS = {
+    "target": _flag(TargetChoice, "Where kernels run. auto takes the GPU if there is one."),
+    "precision": _flag(Precision, "The type of float inputs and weights. tf32 is fp32 with TF32."),
+    "allow_pytorch": _flag(bool, "Accept a candidate with no kernel.", "--allow-pytorch"),
+    "allow_output_reuse": _flag(
+        bool, "Let a call overwrite the last output.", "--allow-output-reuse"
+    ),
+    "allow_model_class": _flag(bool, "Take Model if there is no ModelNew.", "--allow-model-class"),
+    "sanitize": _flag(bool, "Make memcheck and racecheck part of the verdict.", "--sanitize"),
+    "backward": _flag(bool, "Also compare and time the gradients.", "--backward"),
+    "timeout_s": _flag(
+        float,
+        "How long the candidate's own code may run, builds aside.",
+        "--timeout",
+        metavar="SECONDS",
+        callback=positive,
+    ),
+    "memory_gb": _flag(
+        float | None, "The candidate's host memory; by default half of all.", callback=positive
+    ),
+    "seed": _flag(int | None, "Repeat the sizes and values of a run. By default it is random."),
+}
+ALL_FLAGS = tuple(_JUDGE_FLAGS)
+USUAL_FLAGS = tuple(name for name in ALL_FLAGS if name not in ("backward", "memory_gb"))
+
+Command = Callable[..., None]
+
+
+def judge_flags(*names: str) -> Callable[[Command], Command]:
+    """Gives a command these fields of JudgeOptions as flags, and passes them on as `options`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**given: Any) -> None:
+            command(options=JudgeOptions(**{name: given.pop(name) for name in names}), **given)
+
+        own = inspect.signature(command).parameters
+        flags = [
+            own["options"].replace(name=name, default=default, annotation=_JUDGE_FLAGS[name])
+            for name, default in JudgeOptions()
+            if name in names
+        ]
+        kept = [each for name, each in own.items() if name != "options"]
+        vars(run)["__signature__"] = inspect.Signature([*kept, *flags])
+        return run
+
+    return decorate

@@ -7,6 +7,7 @@ import typer
 
 from kettle.cli import options as shared
 from kettle.cli.output import show
+from kettle.judge.options import JudgeOptions
 
 app = typer.Typer(help="List, read and lint problems.", no_args_is_help=True)
 
@@ -65,26 +66,24 @@ def show_problems(
 
 
 @app.command()
+@shared.judge_flags("target", "precision")
 def lint(
+    options: JudgeOptions,
     problems: Problems = None,
     levels: Levels = None,
     variants: Variants = None,
     ids: Ids = None,
-    target: shared.TargetOption = "auto",
-    precision: shared.PrecisionOption = "fp32",
     jobs: Jobs = 1,
     as_json: shared.JsonOption = False,
 ) -> None:
     """Find problems that cannot tell a right kernel from a wrong one."""
     from kettle.executor.local import LocalExecutor
-    from kettle.judge.options import JudgeOptions
     from kettle.problems.listing import lint_lines, lint_row
     from kettle.problems.source import find_problems
     from kettle.record.lint import lint_exit_code
     from kettle.tools.workbench import Workbench
 
     found = find_problems(problems or (), levels or (), variants or (), ids or ())
-    options = JudgeOptions(target=target, precision=precision)
     done = []
     with LocalExecutor(jobs) as executor:
         reports = executor.map(lambda each: Workbench(each, options, executor).lint(), found)

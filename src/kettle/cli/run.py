@@ -6,19 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kettle.cli.options import (
-    AllowModelClassOption,
-    AllowOutputReuseOption,
-    AllowPytorchOption,
+    USUAL_FLAGS,
     JsonOption,
-    PrecisionOption,
     ProblemArgument,
     RemoteOption,
-    SanitizeOption,
-    SeedOption,
-    TargetOption,
-    TimeoutOption,
+    judge_flags,
     positive,
 )
+from kettle.judge.options import JudgeOptions
 from kettle.record.bench import Backend
 
 if TYPE_CHECKING:
@@ -87,7 +82,9 @@ Tools = Annotated[
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The run's folder.")]
 
 
+@judge_flags(*USUAL_FLAGS)
 def run(
+    options: JudgeOptions,
     problem: ProblemArgument,
     model: Model,
     base_url: BaseUrl = None,
@@ -110,14 +107,6 @@ def run(
     out: Out = Path("runs"),
     backend: BackendOption = None,
     tools: Tools = "default",
-    target: TargetOption = "auto",
-    precision: PrecisionOption = "fp32",
-    allow_pytorch: AllowPytorchOption = False,
-    allow_output_reuse: AllowOutputReuseOption = False,
-    allow_model_class: AllowModelClassOption = False,
-    sanitize: SanitizeOption = False,
-    timeout: TimeoutOption = 120,
-    seed: SeedOption = None,
     remote: RemoteOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -127,7 +116,6 @@ def run(
     from kettle.agent.launch import Plan, run_episode
     from kettle.agent.prompt_options import read_prompt
     from kettle.executor.choice import open_executor
-    from kettle.judge.options import JudgeOptions
     from kettle.record.events import Limits
     from kettle.record.folder import RunFolder
     from kettle.report.pages import write_trace
@@ -149,16 +137,7 @@ def run(
             request_timeout_s=request_timeout,
             keep_turns=keep_turns,
         ),
-        judge=JudgeOptions(
-            target=target,
-            precision=precision,
-            allow_pytorch=allow_pytorch,
-            allow_output_reuse=allow_output_reuse,
-            allow_model_class=allow_model_class,
-            sanitize=sanitize,
-            timeout_s=timeout,
-            seed=seed,
-        ),
+        judge=options,
         backend=backend,
         tool_set=_tool_set(tools),
         prompt=read_prompt(system_prompt, task_template, examples),

@@ -4,11 +4,12 @@ import contextlib
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from kettle.compat.audit_folder import AuditFolder
-from kettle.compat.disagreements import Disagreement, Row, disagreement, row_of
+from kettle.compat.disagreements import AuditRow, Disagreement, disagreement, row_of
 from kettle.compat.run_folder import Sample, find_level, find_samples, read_published
 from kettle.executor.base import Executor
 from kettle.judge.candidate import Candidate
@@ -35,7 +36,7 @@ class AuditReport(Record):
     fast_p: dict[str, float]
     """By p, over sample 0 of each problem. Empty where it cannot be told."""
     disagreements: list[Disagreement]
-    not_judged: list[Row]
+    not_judged: list[AuditRow]
     results: str
     baseline: str
 
@@ -57,7 +58,9 @@ def audit_run(
     samples, published = find_samples(run, level), read_published(run)
     level, problems = samples[0].level, find_level(checkout, samples)
     folder = AuditFolder(out or run / f"kettle_level_{level}", run)
-    verdicts = _Auditor(folder, options, executor, progress).all(samples, problems)
+    auditor = _Auditor(folder, options, executor, progress)
+    found = executor.map(lambda sample: auditor.verdict(problems[sample.problem], sample), samples)
+    verdicts = dict(zip(samples, found, strict=True))
     scored = _scored(problems, verdicts)
     folder.write_results(verdicts)
     folder.write_baseline(level, scored)
@@ -78,23 +81,15 @@ def audit_run(
     )
 
 
+@dataclass
 class _Auditor:
-    def __init__(
-        self, folder: AuditFolder, options: JudgeOptions, executor: Executor, progress: OnVerdict
-    ) -> None:
-        self._folder = folder
-        self._options = options
-        self._executor = executor
-        self._progress = progress
-        self._target: TargetName | None = None
+    _folder: AuditFolder
+    _options: JudgeOptions
+    _executor: Executor
+    _progress: OnVerdict
+    _target: TargetName | None = None
 
-    def all(
-        self, samples: list[Sample], problems: Mapping[int, ProblemSource]
-    ) -> dict[Sample, Verdict]:
-        verdicts = self._executor.map(lambda each: self._one(problems[each.problem], each), samples)
-        return dict(zip(samples, verdicts, strict=True))
-
-    def _one(self, problem: ProblemSource, sample: Sample) -> Verdict:
+    def verdict(self, problem: ProblemSource, sample: Sample) -> Verdict:
         bench = Workbench(problem, self._options, self._executor)
         try:
             text = read_source(sample.path, "candidate")

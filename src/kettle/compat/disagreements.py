@@ -18,7 +18,7 @@ _TOO_STRICT = (
 )
 
 
-class Row(Record):
+class AuditRow(Record):
     file: str
     problem: int
     sample: int
@@ -26,14 +26,14 @@ class Row(Record):
     why: str
 
 
-class Disagreement(Row):
+class Disagreement(AuditRow):
     plain_pass: bool | None
     """None where kettle stopped before it saw an output that the plain rule could compare."""
     plain_source: Literal["published", "estimated"]
 
 
-def row_of(sample: Sample, verdict: Verdict) -> Row:
-    return Row(
+def row_of(sample: Sample, verdict: Verdict) -> AuditRow:
+    return AuditRow(
         file=sample.path.name,
         problem=sample.problem,
         sample=sample.number,

@@ -5,9 +5,11 @@ from typing import Annotated, ClassVar, Generic, TypeVar
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo
 
+from kettle.judge.client import secret_seed
 from kettle.judge.options import JudgeOptions
 from kettle.judge.pool import JudgePool
 from kettle.problems.source import ProblemSource
+from kettle.profile.profiler import Profiler
 from kettle.record.base import Record
 from kettle.record.text import normalise
 from kettle.record.verdict import Verdict
@@ -58,6 +60,12 @@ class Request(Record, Generic[R]):
     def verdict_in(self, reply: R) -> Verdict | None:
         return reply if isinstance(reply, Verdict) else None
 
-    @abstractmethod
     def run(self, judges: JudgePool) -> R:
         """Do the work, on the machine that has the judges."""
+        source, options = self.source, self.options
+        with judges.lend(source, options) as judge:
+            seed = secret_seed() if options.seed is None else options.seed
+            return self.answer(Profiler(judge, source, options, seed))
+
+    @abstractmethod
+    def answer(self, profiler: Profiler) -> R: ...

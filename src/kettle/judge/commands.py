@@ -1,8 +1,7 @@
 """The referee's commands. The client names them here, and the referee implements them."""
 
-from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from kettle.judge.candidate import Candidate
 from kettle.judge.options import CheckRequest, JudgeOptions
@@ -32,27 +31,15 @@ class RefereeCall(NamedTuple):
     kwargs: dict[str, Any]
 
 
-class RefereeCommands(ABC):
-    @abstractmethod
+class RefereeCommands(Protocol):
+    """All but `prepare` have a reply."""
+
     def device(self) -> Device: ...
-
-    @abstractmethod
     def task(self) -> Task: ...
-
-    @abstractmethod
     def lint(self) -> LintReport: ...
-
-    @abstractmethod
     def peaks(self) -> Peaks: ...
-
-    @abstractmethod
     def check(
         self, candidate: Candidate, request: CheckRequest, options: JudgeOptions
     ) -> Verdict: ...
-
-    @abstractmethod
     def staging(self, candidate: Candidate) -> Staging: ...
-
-    @abstractmethod
-    def prepare(self, seed: int) -> None:
-        """The one command with no reply."""
+    def prepare(self, seed: int) -> None: ...

@@ -1,6 +1,7 @@
 """The profiler at work on one problem, beside its judge."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from kettle.build.builder import Builder, BuildResult
@@ -32,28 +33,22 @@ _BEATS_THE_ROOF = (
 )
 
 
+@dataclass(frozen=True)
 class Profiler:
-    def __init__(
-        self,
-        judge: Judge,
-        problem: ProblemSource,
-        options: JudgeOptions,
-        seed: int,
-        previous: Previous | None = None,
-    ) -> None:
-        self._judge = judge
-        self._problem = problem
-        self._options = options
-        self._seed = seed
-        self._previous = previous
+    judge: Judge
+    problem: ProblemSource
+    options: JudgeOptions
+    seed: int
+    previous: Previous | None = None
+    """The last profile, which the next one is compared with."""
 
     def profile(
         self, candidate: Candidate, counters: bool, energy: bool, final: bool = False
     ) -> Verdict:
         request = CheckRequest(
-            seed=self._seed, timing=True, profile=True, energy=energy, final=final
+            seed=self.seed, timing=True, profile=True, energy=energy, final=final
         )
-        verdict = self._judge.check(candidate, request)
+        verdict = self.judge.check(candidate, request)
         if verdict.profile is None or verdict.timing is None:
             return verdict
         profile = self._completed(verdict.profile, candidate, verdict.timing.candidate, counters)
@@ -62,18 +57,18 @@ class Profiler:
     def sanitize(self, candidate: Candidate) -> tuple[Verdict, list[SanitizerRun]]:
         """Nothing is checked where the verdict shows that the candidate cannot be started."""
         self._require_sanitizer()
-        verdict = self._judge.check(candidate, CheckRequest(seed=self._seed))
+        verdict = self.judge.check(candidate, CheckRequest(seed=self.seed))
         if verdict.status not in _RAN:
             return verdict, []
         return verdict, self._sanitizer_runs(candidate, _SANITIZER_S, sanitizer.ALL_TOOLS)
 
     def sanitized(self, verdict: Verdict, candidate: Candidate) -> Verdict:
         """The verdict that the judge has just given, with the sanitizer's say if asked for."""
-        if not (self._options.sanitize and verdict.status is Status.CORRECT):
+        if not (self.options.sanitize and verdict.status is Status.CORRECT):
             return verdict
         try:
             self._require_sanitizer()
-            timeout_s = max(self._options.timeout_s, _SANITIZER_S)
+            timeout_s = max(self.options.timeout_s, _SANITIZER_S)
             runs = self._sanitizer_runs(candidate, timeout_s, sanitizer.DECIDING_TOOLS)
             return sanitizer.with_findings(verdict, runs, candidate)
         except (Unavailable, StatusError) as reason:
@@ -81,7 +76,7 @@ class Profiler:
             return sanitizer.overruled(verdict, Status.NOT_JUDGED, message)
 
     def _require_sanitizer(self) -> None:
-        if self._judge.device.target != "cuda":
+        if self.judge.device.target != "cuda":
             raise Unavailable("compute-sanitizer needs a GPU")
         standalone.require("compute-sanitizer")
 
@@ -91,10 +86,10 @@ class Profiler:
         job = self._job(candidate)
         if job.staging.sizes_vary:
             job = job.model_copy(update={"picks": (Pick.SMALLEST, Pick.LARGEST, Pick.ODD)})
-        return sanitizer.sanitize(job, self._judge.device, timeout_s, tools)
+        return sanitizer.sanitize(job, self.judge.device, timeout_s, tools)
 
     def disassemble(self, candidate: Candidate, ptx: bool) -> tuple[Verdict, list[MachineCode]]:
-        verdict, built = self._judge.build_extensions(candidate)
+        verdict, built = self.judge.build_extensions(candidate)
         if not verdict.status.passed:
             return verdict, []
         built = [each for each in built if each.spec.cuda_sources]
@@ -102,7 +97,7 @@ class Profiler:
         paths = [Path(result.library) for result in results if result.library]
         kernels = disassemble(paths, ptx) if paths else []
         if "triton" in candidate.code and "jit" in candidate.code:
-            if self._judge.device.target == "cuda":
+            if self.judge.device.target == "cuda":
                 kernels += self._compiled_by_triton(candidate, ptx)
             elif not kernels:
                 raise Unavailable("Triton compiles a kernel when it is launched, which needs a GPU")
@@ -112,7 +107,7 @@ class Profiler:
 
     def _with_ptx(self, built: BuiltExtension, candidate: Candidate) -> BuildResult:
         """An ordinary build keeps machine code only. A candidate's own targets are left alone."""
-        flags, arch = built.spec.extra_cuda_cflags, self._judge.build_target()[1]
+        flags, arch = built.spec.extra_cuda_cflags, self.judge.build_target()[1]
         if any("arch" in flag for flag in flags):
             return built.result
         virtual = arch.replace("sm", "compute")
@@ -122,11 +117,11 @@ class Profiler:
         return result if result.library else built.result
 
     def _compiled_by_triton(self, candidate: Candidate, ptx: bool) -> list[MachineCode]:
-        self._judge.check(candidate, CheckRequest(seed=self._seed))
+        self.judge.check(candidate, CheckRequest(seed=self.seed))
         job = self._job(candidate)
         with standalone.scratch() as folder:
-            with device_lock.hold(self._judge.device):
-                done = standalone.run_standalone(job, [], folder, self._options.timeout_s)
+            with device_lock.hold(self.judge.device):
+                done = standalone.run_standalone(job, [], folder, self.options.timeout_s)
             cubins = sorted(folder.rglob("*.cubin"))
             if done.returncode and not cubins:
                 raise Unavailable(f"the call failed: {standalone.cause_of(done)}")
@@ -146,38 +141,38 @@ class Profiler:
             kernels = self._counters(candidate, profile, counters)
         except (Unavailable, StatusError) as reason:
             absent["counters"] = str(reason).rstrip(".")
-        parts = {"roofline": roof, "kernels": kernels, "absent": absent, "previous": self._previous}
+        parts = {"roofline": roof, "kernels": kernels, "absent": absent, "previous": self.previous}
         profile = profile.model_copy(update=parts)
-        hints = advise(profile, times, self._judge.device, candidate.code)
+        hints = advise(profile, times, self.judge.device, candidate.code)
         totals = weighted(kernels) if kernels else None
         return profile.model_copy(update={"hints": hints, "totals": totals})
 
     def _roofline(self, work: Work, times: Times) -> Roofline:
-        device = self._judge.device
+        device = self.judge.device
         datasheet = datasheet_peaks(device, times.precision or "fp32")
-        measured = stored_peaks(device) if datasheet else measured_peaks(self._judge)
+        measured = stored_peaks(device) if datasheet else measured_peaks(self.judge)
         return roofline(work, times, datasheet, measured)
 
     def _counters(
         self, candidate: Candidate, profile: Profile, asked: bool
     ) -> list[KernelCounters]:
-        if self._judge.device.target != "cuda":
+        if self.judge.device.target != "cuda":
             raise Unavailable("the cpu target has none")
         if not asked:
             raise Unavailable(NOT_ASKED)
         job = self._job(candidate).model_copy(update={"warm_up": True})
-        return measure_counters(job, profile.launches, self._judge.device, self._options.timeout_s)
+        return measure_counters(job, profile.launches, self.judge.device, self.options.timeout_s)
 
     def _job(self, candidate: Candidate) -> StandaloneJob:
         return StandaloneJob(
-            problem=self._problem,
+            problem=self.problem,
             candidate=candidate,
-            staging=self._judge.staging(candidate),
-            target=self._judge.device.target,
-            gpu=self._judge.gpu,
-            precision=self._options.precision,
-            seed=self._seed,
-            memory_bytes=self._options.memory_bytes,
+            staging=self.judge.staging(candidate),
+            target=self.judge.device.target,
+            gpu=self.judge.gpu,
+            precision=self.options.precision,
+            seed=self.seed,
+            memory_bytes=self.options.memory_bytes,
         )
 
 

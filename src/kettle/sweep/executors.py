@@ -75,19 +75,20 @@ class RetriedTools:
         return _retried(self.workbench.task)
 
     def call(self, name: str, arguments: Mapping[str, object]) -> ToolResult:
+        asked_s = self.clock()
+
         def once() -> ToolResult:
-            before_s = self.workbench.waited_s
             result = self.workbench.call(name, arguments)
-            self.clock.waited_s += self.workbench.waited_s - before_s
+            # The episode is charged for one judge's work, and not for waits or failed tries.
+            self.clock.waited_s += self.clock() - asked_s - self.workbench.last_call_s
             if result.verdict and result.verdict.status is Status.NOT_JUDGED:
                 raise StatusError(Status.NOT_JUDGED, result.verdict.message)
             return result
 
-        started_s = self.clock()
-        return _retried(once, lambda: self.clock.rewind(started_s))
+        return _retried(once)
 
 
-def _retried(action: Callable[[], _T], before_retry: Callable[[], None] = lambda: None) -> _T:
+def _retried(action: Callable[[], _T]) -> _T:
     for wait_s in RETRY_WAITS_S:
         try:
             return action()
@@ -95,5 +96,4 @@ def _retried(action: Callable[[], _T], before_retry: Callable[[], None] = lambda
             if error.status is not Status.NOT_JUDGED:
                 raise
         pause(wait_s)
-        before_retry()
     return action()

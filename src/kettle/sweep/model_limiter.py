@@ -42,10 +42,6 @@ class EpisodeClock:
     def __call__(self) -> float:
         return time.monotonic() - self.waited_s
 
-    def rewind(self, reading_s: float) -> None:
-        """Leaves out the time since an earlier reading."""
-        self.waited_s += self() - reading_s
-
 
 def open_model(grid: Grid, model: ModelTable) -> Provider:
     """Raises StatusError for a missing key, and for a cap that could not be kept."""

@@ -1,18 +1,18 @@
 """What each tool does, on the machine that has the judge."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import Literal
 
 from kettle.judge.candidate import NO_MODEL, Candidate
-from kettle.judge.client import Judge, secret_seed
-from kettle.judge.options import CheckRequest, JudgeOptions
+from kettle.judge.options import CheckRequest
 from kettle.problems.sizes import derive_seed
-from kettle.problems.source import ProblemSource
 from kettle.profile.bounds import Unavailable
-from kettle.profile.profiler import Profiler, as_previous
+from kettle.profile.profiler import Profiler
 from kettle.profile.stored_peaks import measured_peaks
-from kettle.record.bench import Task, ToolResult
+from kettle.record.bench import ToolResult
 from kettle.record.errors import StatusError, verdict_of
-from kettle.record.profile import Previous, function_name
+from kettle.record.profile import function_name
 from kettle.record.verdict import Status, Verdict
 from kettle.tools.inspection_replies import describe_checks, describe_machine_code, describe_peaks
 from kettle.tools.registry import TOOLS
@@ -39,52 +39,16 @@ def answer_without_judge(name: str, arguments: Mapping[str, object]) -> ToolResu
     return _static_check(Candidate.from_text(str(code))) if name == "static_check" else None
 
 
-class ToolHandler:
-    """Serves one request, with a judge that is lent for it."""
+def for_purpose(profiler: Profiler, purpose: Literal["practice", "submission"]) -> Profiler:
+    return replace(profiler, seed=derive_seed(profiler.seed, purpose))
 
-    def __init__(
-        self,
-        judge: Judge,
-        problem: ProblemSource,
-        options: JudgeOptions,
-        previous: Previous | None = None,
-    ) -> None:
-        self.previous = previous
-        """The last profile, which the next one is compared with."""
-        self._judge = judge
-        self._problem = problem
-        self._options = options
-        self._seed = secret_seed() if options.seed is None else options.seed
-        self._practice_seed = derive_seed(self._seed, "practice")
 
-    def task(self) -> Task:
-        task = self._judge.task()
-        if task.target == "cuda":
-            self._judge.prepare(self._practice_seed)
-        return task
-
-    def check(self, candidate: Candidate, timing: bool) -> Verdict:
-        return self._final(candidate, self._seed, timing)
-
-    def profile(self, candidate: Candidate, counters: bool, energy: bool) -> Verdict:
-        profiler = self._profiler(self._seed)
-        return profiler.sanitized(profiler.profile(candidate, counters, energy), candidate)
-
-    def call(self, name: str, arguments: Mapping[str, object]) -> ToolResult:
-        """For a call that `answer_without_judge` has let through."""
-        options = {option.name: option.read(arguments) for option in TOOLS[name].options}
-        try:
-            return self._run(name, Candidate.from_text(str(arguments.get("kernel_code"))), options)
-        except Unavailable as reason:
-            return ToolResult.of(name, False, f"It cannot be done here: {reason}.")
-        except StatusError as error:
-            return ToolResult.of(name, False, describe_verdict(verdict_of(error)))
-
-    def _profiler(self, seed: int) -> Profiler:
-        return Profiler(self._judge, self._problem, self._options, seed, self.previous)
-
-    def _run(self, name: str, candidate: Candidate, options: dict[str, bool | str]) -> ToolResult:
-        judge, profiler = self._judge, self._profiler(self._practice_seed)
+def run_tool(profiler: Profiler, name: str, arguments: Mapping[str, object]) -> ToolResult:
+    """For a call that `answer_without_judge` has let through."""
+    options = {option.name: option.read(arguments) for option in TOOLS[name].options}
+    candidate = Candidate.from_text(str(arguments.get("kernel_code")))
+    judge, practice = profiler.judge, for_purpose(profiler, "practice")
+    try:
         match name:
             case "get_gpu_specs":
                 return ToolResult.of(name, True, describe_device(judge.device))
@@ -93,31 +57,35 @@ class ToolHandler:
                 return ToolResult.of(name, True, describe_peaks(peaks, judge.device))
             case "disassemble_kernel":
                 listing, wanted = str(options["listing"]), str(options["kernel"])
-                return _disassemble(profiler, candidate, listing, wanted)
+                return _disassemble(practice, candidate, listing, wanted)
             case "sanitize_kernel":
-                return _sanitize(profiler, candidate)
+                return _sanitize(practice, candidate)
             case "compile_kernel":
                 verdict = judge.build(candidate)
             case "submit_kernel":
-                verdict = self._final(candidate, derive_seed(self._seed, "submission"), True)
+                verdict = final_verdict(for_purpose(profiler, "submission"), candidate, True)
             case "profile_kernel":
-                judge.prepare(self._practice_seed)
+                judge.prepare(practice.seed)
                 counters, energy = bool(options["counters"]), bool(options["energy"])
-                verdict = profiler.profile(candidate, counters, energy)
-                self.previous = as_previous(verdict) or self.previous
+                verdict = practice.profile(candidate, counters, energy)
             case _:
-                judge.prepare(self._practice_seed)
-                verdict = judge.check(candidate, CheckRequest(seed=self._practice_seed))
-        return result_with(name, candidate.code, verdict)
+                judge.prepare(practice.seed)
+                verdict = judge.check(candidate, CheckRequest(seed=practice.seed))
+    except Unavailable as reason:
+        return ToolResult.of(name, False, f"It cannot be done here: {reason}.")
+    except StatusError as error:
+        return ToolResult.of(name, False, describe_verdict(verdict_of(error)))
+    return result_with(name, candidate.code, verdict)
 
-    def _final(self, candidate: Candidate, seed: int, timing: bool) -> Verdict:
-        profiler = Profiler(self._judge, self._problem, self._options, seed)
-        if timing and (measure := self._options.measure):
-            verdict = profiler.profile(candidate, False, "energy" in measure, final=True)
-        else:
-            request = CheckRequest(seed=seed, timing=timing, final=True)
-            verdict = self._judge.check(candidate, request)
-        return profiler.sanitized(verdict, candidate)
+
+def final_verdict(profiler: Profiler, candidate: Candidate, timing: bool) -> Verdict:
+    if timing and (measure := profiler.options.measure):
+        alone = replace(profiler, previous=None)
+        verdict = alone.profile(candidate, False, "energy" in measure, final=True)
+    else:
+        request = CheckRequest(seed=profiler.seed, timing=timing, final=True)
+        verdict = profiler.judge.check(candidate, request)
+    return profiler.sanitized(verdict, candidate)
 
 
 def _disassemble(profiler: Profiler, candidate: Candidate, listing: str, wanted: str) -> ToolResult:

@@ -1,35 +1,37 @@
 """The kinds of request, and what each does with a judge."""
 
 import time
+from dataclasses import replace
 
 from pydantic import Field, JsonValue
 
 from kettle.executor.request import MAX_NAME_CHARS, NotSent, Request
 from kettle.judge.candidate import Candidate
 from kettle.judge.pool import JudgePool
+from kettle.profile.profiler import Profiler, as_previous
 from kettle.record.base import Record
 from kettle.record.bench import Task, ToolResult
 from kettle.record.lint import LintReport
 from kettle.record.profile import Previous
 from kettle.record.text import normalise
 from kettle.record.verdict import Verdict
-from kettle.tools.handlers import ToolHandler, answer_without_judge
+from kettle.tools.handlers import answer_without_judge, final_verdict, for_purpose, run_tool
 
 
 class TaskRequest(Request[Task]):
     route, reply_type = "task", Task
 
-    def run(self, judges: JudgePool) -> Task:
-        with judges.lend(self.source, self.options) as judge:
-            return ToolHandler(judge, self.source, self.options).task()
+    def answer(self, profiler: Profiler) -> Task:
+        if (task := profiler.judge.task()).target == "cuda":
+            profiler.judge.prepare(for_purpose(profiler, "practice").seed)
+        return task
 
 
 class LintRequest(Request[LintReport]):
     route, reply_type = "lint", LintReport
 
-    def run(self, judges: JudgePool) -> LintReport:
-        with judges.lend(self.source, self.options) as judge:
-            return judge.lint()
+    def answer(self, profiler: Profiler) -> LintReport:
+        return profiler.judge.lint()
 
 
 class CallReply(Record):
@@ -53,12 +55,14 @@ class CallRequest(Request[CallReply]):
     def run(self, judges: JudgePool) -> CallReply:
         if result := answer_without_judge(self.tool, self.arguments):
             return CallReply(result=result, previous=self.previous, seconds=0)
-        with judges.lend(self.source, self.options) as judge:
-            started_s = time.monotonic()
-            handler = ToolHandler(judge, self.source, self.options, self.previous)
-            result = handler.call(self.tool, self.arguments)
-            seconds = time.monotonic() - started_s
-        return CallReply(result=result, previous=handler.previous, seconds=seconds)
+        return super().run(judges)
+
+    def answer(self, profiler: Profiler) -> CallReply:
+        started_s, previous = time.monotonic(), self.previous
+        result = run_tool(replace(profiler, previous=previous), self.tool, self.arguments)
+        if self.tool == "profile_kernel" and result.verdict:
+            previous = as_previous(result.verdict) or previous
+        return CallReply(result=result, previous=previous, seconds=time.monotonic() - started_s)
 
 
 class CandidateRequest(Request[Verdict]):
@@ -81,9 +85,8 @@ class VerdictRequest(CandidateRequest):
 
     timing: bool = True
 
-    def run(self, judges: JudgePool) -> Verdict:
-        with judges.lend(self.source, self.options) as judge:
-            return ToolHandler(judge, self.source, self.options).check(self.code, self.timing)
+    def answer(self, profiler: Profiler) -> Verdict:
+        return final_verdict(profiler, self.code, self.timing)
 
 
 class ProfileRequest(CandidateRequest):
@@ -92,7 +95,6 @@ class ProfileRequest(CandidateRequest):
     counters: bool
     energy: bool
 
-    def run(self, judges: JudgePool) -> Verdict:
-        with judges.lend(self.source, self.options) as judge:
-            handler = ToolHandler(judge, self.source, self.options)
-            return handler.profile(self.code, self.counters, self.energy)
+    def answer(self, profiler: Profiler) -> Verdict:
+        code = self.code
+        return profiler.sanitized(profiler.profile(code, self.counters, self.energy), code)

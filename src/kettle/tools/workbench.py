@@ -36,8 +36,8 @@ class Workbench(contextlib.AbstractContextManager["Workbench"]):
         """With no executor it has a judge of its own, until it is left."""
         if executor and executor.closed.is_set():
             raise RuntimeError("The pool is closed.")
-        self.waited_s = 0.0
-        """How long its tool calls have spent on their way to a judge, or in a queue for one."""
+        self.last_call_s = 0.0
+        """How long a judge worked on the last tool call, without the wait for one."""
         self._executor = executor or LocalExecutor(1)
         self._owns_executor = executor is None
         self._previous: Previous | None = None
@@ -90,8 +90,7 @@ class Workbench(contextlib.AbstractContextManager["Workbench"]):
             result = result_with(request.tool, code, verdict_of(error))
             reply = requests.CallReply(result=result, previous=self._previous, seconds=0)
         self._previous = reply.previous
-        if reply.seconds is not None:
-            self.waited_s += time.monotonic() - started_s - reply.seconds
+        self.last_call_s = time.monotonic() - started_s if reply.seconds is None else reply.seconds
         return reply.result
 
     def check(self, candidate: Candidate, timing: bool = True) -> Verdict:

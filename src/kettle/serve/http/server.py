@@ -7,7 +7,6 @@ from types import FrameType
 import uvicorn
 
 from kettle import __version__
-from kettle.executor.base import Executor
 from kettle.executor.local import LocalExecutor
 from kettle.executor.protocol import VERSION_HEADER
 from kettle.record.errors import StatusError
@@ -21,26 +20,23 @@ _GRACE_S = 5
 class _Server(uvicorn.Server):
     """SIGTERM lets the requests in flight finish. Ctrl-C, or a second SIGTERM, ends them."""
 
-    def __init__(self, config: uvicorn.Config, service: Service, executor: Executor) -> None:
-        super().__init__(config)
-        self._service = service
-        self._executor = executor
+    service: Service
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # It goes on listening meanwhile, since clients ask for its health while they wait.
-        if sig != signal.SIGTERM or not self._service.drain():
+        if sig != signal.SIGTERM or not self.service.drain():
             super().handle_exit(sig, frame)
 
     async def on_tick(self, counter: int) -> bool:
-        if self._service.is_drained() and not self.should_exit:
+        if self.service.is_drained() and not self.should_exit:
             super().handle_exit(signal.SIGTERM, None)
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._service.stopping.set()
+        self.service.stopping.set()
         await super().shutdown(sockets)
         # After SIGTERM, uvicorn ends the process without unwinding.
-        self._executor.close()
+        self.service.executor.close()
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -67,4 +63,6 @@ def serve(listener: socket.socket, token: str, size: int | None, limits: ServerL
             headers=[(VERSION_HEADER, __version__)],
             timeout_graceful_shutdown=_GRACE_S,
         )
-        _Server(config, service, executor).run([listener])
+        server = _Server(config)
+        server.service = service
+        server.run([listener])

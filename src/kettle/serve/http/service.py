@@ -34,7 +34,7 @@ class ServerLimits:
 class Service:
     def __init__(self, executor: LocalExecutor, limits: ServerLimits) -> None:
         self.stopping = asyncio.Event()
-        self._executor = executor
+        self.executor = executor
         self._limits = limits
         self._admitted = 0
         self._drain_until_s: float | None = None
@@ -50,17 +50,17 @@ class Service:
         return until_s is not None and (not self._admitted or time.monotonic() > until_s)
 
     def health(self) -> protocol.Health:
-        busy = min(self._admitted, self._executor.size)
+        busy = min(self._admitted, self.executor.size)
         return protocol.Health(
             kettle=__version__,
             protocol=protocol.PROTOCOL,
-            judges=self._executor.size,
+            judges=self.executor.size,
             busy=busy,
             queue=self._limits.queue,
             waiting=self._admitted - busy,
             max_timeout_s=self._limits.timeout_s,
             max_memory_gb=self._limits.memory_gb,
-            warm=self._executor.warm_problems(),
+            warm=self.executor.warm_problems(),
             stopping=self._drain_until_s is not None,
         )
 
@@ -80,7 +80,7 @@ class Service:
         """Taken before the body is read, which bounds the memory that requests hold."""
         if self._drain_until_s is not None:
             raise HTTPException(503, "It is stopping.", _TRY_AGAIN)
-        if self._admitted >= self._executor.size + self._limits.queue:
+        if self._admitted >= self.executor.size + self._limits.queue:
             raise HTTPException(429, "Its queue is full.", _TRY_AGAIN)
         self._admitted += 1
         try:
@@ -103,8 +103,8 @@ class Service:
         return asked.model_copy(update={"memory_gb": memory_gb})
 
     async def _while_wanted(self, incoming: fastapi.Request, request: Request[R]) -> R:
-        work = functools.partial(self._executor.execute, request)
-        working = asyncio.create_task(self._executor.run(work))
+        work = functools.partial(self.executor.execute, request)
+        working = asyncio.create_task(self.executor.run(work))
         # Once the body has been read, the only message to come is the disconnect.
         ends = [
             asyncio.ensure_future(incoming.receive()),
