@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install -q --no-compile -e
 COMPILE := $(BIN)/python -m compileall -qq -j0 .venv/lib src || true
 
-.PHONY: demo test lint
+.PHONY: demo test lint floors
 
 demo: .venv/installed
 	@$(BIN)/kettle run rmsnorm_residual_gate --model replay/demo --out runs
@@ -17,6 +17,17 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# A quick part of the tests, with the oldest release of each dependency and of PyTorch.
+FLOORS := .venv-floors
+FLOOR_TESTS := tests/record tests/agent/test_providers.py tests/agent/test_streams.py \
+	tests/cli/test_commands.py tests/judge/test_judge.py tests/build/test_files.py
+floors:
+	$(PYTHON) -m venv --clear $(FLOORS)
+	$(FLOORS)/bin/pip install -q uv
+	$(FLOORS)/bin/uv pip install -q -p $(FLOORS)/bin/python --resolution lowest-direct -e '.[serve]'
+	$(FLOORS)/bin/uv pip install -q -p $(FLOORS)/bin/python torch==2.7.0 hypothesis pytest
+	$(FLOORS)/bin/python -m pytest -q $(FLOOR_TESTS)
 
 # A PyTorch that this Python already has is used as it is: it is the one that suits the GPU.
 .venv/installed: pyproject.toml

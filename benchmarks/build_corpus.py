@@ -29,13 +29,14 @@ from kettle.record.verdict import Status, Verdict
 from kettle.sandbox.command import run_confined
 
 RECORD_CALLS = """
-import re, sys, unittest.mock, torch.utils.cpp_extension
+import functools, re, sys, unittest.mock, torch.utils.cpp_extension
 from kettle.build.spec import ExtensionSpec
-def record(*args, **kwargs):
+def record(make, *args, **kwargs):
     with open("specs.jsonl", "a") as file:
-        print(ExtensionSpec.from_call(*args, **kwargs).model_dump_json(), file=file)
+        print(make(*args, **kwargs).model_dump_json(), file=file)
     return unittest.mock.MagicMock()
-torch.utils.cpp_extension.load_inline = record
+torch.utils.cpp_extension.load_inline = functools.partial(record, ExtensionSpec.from_call)
+torch.utils.cpp_extension.load = functools.partial(record, ExtensionSpec.from_load)
 exec(re.sub("(?m)^```.*", "", open(sys.argv[1]).read()), {"__name__": "candidate"})
 """
 
@@ -63,7 +64,7 @@ class Row(Record):
 def sample(folders: list[Path], count: int, seed: int, skipped: set[str]) -> list[Path]:
     """In a random order, so that a run that is cut short is still a fair sample."""
     by_text = {path.read_bytes(): path for each in folders for path in sorted(each.rglob("*.py"))}
-    files = [path for text, path in by_text.items() if b"load_inline(" in text]
+    files = [path for text, path in by_text.items() if b"cpp_extension" in text]
     files = [path for path in files if str(path) not in skipped]
     random.Random(seed).shuffle(files)
     return files[:count]

@@ -13,7 +13,7 @@ from pathlib import Path
 from pydantic import Field
 
 from kettle.build import faults
-from kettle.build.cache import Cache, digest
+from kettle.build.cache import DEFAULT_MAX_BYTES, Cache, digest
 from kettle.build.commands import LIBRARY, Commands
 from kettle.build.cutlass import find_cutlass
 from kettle.build.directory import CORES, BuildDirectory
@@ -31,7 +31,6 @@ from kettle.record.base import Record
 from kettle.record.verdict import Diagnostic, Extension, Status
 
 DEFAULT_ARCH = "sm_90"
-DEFAULT_MAX_BYTES = 8 << 30
 _OUTCOME = "outcome.json"
 _MAX_DIAGNOSTICS, _MAX_ON_A_LINE, _MAX_SOURCE_CHARS = 8, 3, 200
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+DEFAULT_MAX_BYTES = 8 << 30
 _GRACE_S = 900.0
 _ENTRIES_PER_TRIM_SECOND = 1000
 
@@ -21,7 +22,7 @@ def digest(*parts: object) -> str:
 @dataclass(frozen=True)
 class Cache:
     root: Path
-    max_bytes: int
+    max_bytes: int = DEFAULT_MAX_BYTES
     grace_s: float = _GRACE_S
     """An entry used this recently is never evicted: its user may still be about to read it."""
 
@@ -42,6 +43,17 @@ class Cache:
                 work.rename(entry)
         self._trim_if_due()
         return entry, False
+
+    def is_making(self, prefix: str) -> bool:
+        """Whether some process is now at work on an entry whose key starts so."""
+        return any(self._is_locked(work.name) for work in (self.root / "work").glob(f"{prefix}*"))
+
+    def _is_locked(self, key: str) -> bool:
+        try:
+            with self._lock(key, wait=False):
+                return False
+        except BlockingIOError:
+            return True
 
     def trim(self) -> int:
         """Evict the least recently used down to the bound. Returns how many entries were seen."""

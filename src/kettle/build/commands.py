@@ -1,5 +1,6 @@
 """The command lines that torch's own build would run for one extension."""
 
+import ctypes.util
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -73,7 +74,7 @@ class Commands:
             libraries += [f"-L{self.toolkit.libraries / 'stubs'}"]
         # Python's symbols are always undefined here, so the linker lists, and kettle decides.
         listing = "-Wl,-z,defs,--warn-unresolved-symbols"
-        own = [self._from_wheel(flag) for flag in shell_words(self.spec.extra_ldflags)]
+        own = [self._located(flag) for flag in shell_words(self.spec.extra_ldflags)]
         start = [self.toolchain.cxx.path, *objects, "-shared", listing, *own]
         if stubs:
             start += [f"-L{stubs}", "-Wl,--no-as-needed,--no-demangle"]
@@ -100,10 +101,14 @@ class Commands:
         folders = [nvidia / name for name in names]
         return [folder for folder in folders if folder.is_dir()]
 
-    def _from_wheel(self, flag: str) -> str:
+    def _located(self, flag: str) -> str:
         if not (self.spec.needs_cuda and flag.startswith("-l") and flag[2:].isalnum()):
             return flag
-        if (self.toolkit.libraries / f"lib{flag[2:]}.so").exists():
+        name, own = f"lib{flag[2:]}.so", self.toolkit.libraries
+        if (own / name).exists() or (own / "stubs" / name).exists():
             return flag
-        found = (path for each in self._wheels() for path in each.glob(f"lib/lib{flag[2:]}.so.*"))
+        if flag == "-lcuda" and (driver := ctypes.util.find_library("cuda")):
+            # A container often has the driver's libcuda.so.1, and no libcuda.so.
+            return f"-l:{driver}"
+        found = (path for each in self._wheels() for path in each.glob(f"lib/{name}.*"))
         return str(next(found, flag))

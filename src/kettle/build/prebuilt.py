@@ -33,6 +33,10 @@ def source_digest(*patterns: str) -> str:
     return digest([path.read_bytes() for path in paths])
 
 
+def is_precompiling(cache_folder: Path) -> bool:
+    return Cache(cache_folder / "build").is_making("header-")
+
+
 def with_own_includes(command: Sequence[str], header: str) -> list[str]:
     """The core's stand-ins must come before torch's folders."""
     folders = [NATIVE / "shims", NATIVE] if header == CORE else [NATIVE]

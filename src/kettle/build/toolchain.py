@@ -15,6 +15,9 @@ from kettle.build.flags import shell_words
 from kettle.build.outcome import MachineFault
 from kettle.targets.programs import find_program
 
+OLDEST_TORCH = (2, 7)
+"""Most wheels of earlier releases have the old C++ ABI, which kettle's builds do not use."""
+
 
 @dataclass(frozen=True)
 class Compiler:
@@ -43,6 +46,10 @@ class Torch:
     installed_ns: int
 
     @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(int(part) for part in re.findall(r"\d+", self.version)[:2])
+
+    @property
     def includes(self) -> tuple[Path, ...]:
         python = Path(sysconfig.get_path("include", scheme="posix_prefix"))
         return self.root / "include", self.root / "include/torch/csrc/api/include", python
@@ -64,6 +71,8 @@ def find_toolchain(cuda: bool) -> Toolchain:
         raise MachineFault("No C++ compiler was found; install g++ or set CXX.")
     if torch is None:
         raise MachineFault("PyTorch is not installed.")
+    if torch.release < OLDEST_TORCH:
+        raise MachineFault(f"PyTorch {torch.version} is too old; see `kettle doctor`.")
     if not (torch.includes[-1] / "Python.h").exists():
         raise MachineFault("Python.h was not found; install Python's development headers.")
     if cuda and toolkit is None:

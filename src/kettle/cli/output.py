@@ -5,6 +5,7 @@ from typing import NoReturn
 
 import typer
 
+from kettle.cli.precompiling import notice_of_precompiling
 from kettle.record.errors import StatusError, verdict_of
 from kettle.record.escaping import showable
 from kettle.record.verdict import Verdict
@@ -17,7 +18,8 @@ def show(text: str, err: bool = False) -> None:
 
 def conclude(judge: Callable[[], Verdict], as_json: bool) -> NoReturn:
     try:
-        verdict = judge()
+        with notice_of_precompiling():
+            verdict = judge()
     except StatusError as error:
         verdict = verdict_of(error)
     if as_json:

@@ -4,8 +4,10 @@ import os
 import platform
 from collections.abc import Iterator
 
+from kettle.build.builder import Builder
 from kettle.build.outcome import MachineFault
-from kettle.build.toolchain import find_cxx, find_nvcc, find_torch
+from kettle.build.spec import ExtensionSpec
+from kettle.build.toolchain import OLDEST_TORCH, Torch, find_cxx, find_nvcc, find_torch
 from kettle.judge import languages
 from kettle.judge.candidate import Candidate
 from kettle.judge.client import Judge
@@ -15,7 +17,7 @@ from kettle.record.errors import StatusError
 from kettle.settings import cache_folder
 from kettle.targets.programs import find_program
 
-_SUPPORTED_TORCH = ("2.11.", "2.12.", "2.13.")
+_NEWEST_TESTED_TORCH = (2, 13)
 _GET_TORCH = "run `pip install torch==2.13.0`, or see pytorch.org for a build that suits your GPU"
 _LANDLOCK = "it needs Linux {} or later with Landlock on, and a container that allows its calls"
 _PROGRAMS = {
@@ -48,9 +50,12 @@ def examine() -> list[Part]:
     with Judge(None, JudgeOptions()) as judge:
         try:
             device = judge.device
-        except StatusError as refusal:
-            return [*parts, Part(name="Judge", found=False, detail=str(refusal), required=True)]
-        active = judge.build(Candidate(code="class ModelNew: ...")).guards
+        except StatusError as error:
+            return [*parts, Part(name="Judge", found=False, detail=str(error), required=True)]
+        trial = judge.build(Candidate(code="class ModelNew: ..."))
+    if not trial.status.passed:
+        return [*parts, Part(name="Judge", found=False, detail=trial.message, required=True)]
+    active = trial.guards
     has_gpu = device.target == "cuda"
     without = "the cpu target is used; cuda needs an NVIDIA driver and a CUDA build of PyTorch"
     parts.append(
@@ -68,19 +73,40 @@ def examine() -> list[Part]:
     ]
 
 
+def warm_up() -> Part:
+    """Precompiles what builds share, and proves it with a small build."""
+    cuda, builder = find_nvcc() is not None, Builder(cache_folder())
+    builder.warm(cuda)
+    spec = ExtensionSpec(
+        name="warm",
+        cpp_sources=["torch::Tensor copy(torch::Tensor x) { return x.clone(); }"],
+        cuda_sources=["__global__ void idle() {}"] if cuda else [],
+        functions={"copy": "copy"},
+    )
+    result = builder.build(spec, "")
+    fault = result.extension.fallback_reason if result.status.passed else result.message
+    detail = fault or f"precompiled for {'CUDA and C++' if cuda else 'C++'}"
+    return Part(name="Headers", found=fault is None, detail=detail, required=True)
+
+
+def _pytorch(torch: Torch | None) -> Part:
+    if torch is None:
+        return Part(name="PyTorch", found=False, detail=_GET_TORCH, required=True)
+    detail = torch.version
+    if torch.release < OLDEST_TORCH:
+        detail += " is too old, as kettle needs {}.{} or later: ".format(*OLDEST_TORCH) + _GET_TORCH
+    elif torch.release > _NEWEST_TESTED_TORCH:
+        detail += " (newer than {}.{}, the newest that was tested)".format(*_NEWEST_TESTED_TORCH)
+    return Part(name="PyTorch", found=torch.release >= OLDEST_TORCH, detail=detail, required=True)
+
+
 def _software() -> Iterator[Part]:
     try:
         torch = find_torch()
     except MachineFault as fault:
         yield Part(name="PyTorch", found=False, detail=f"{fault} Then {_GET_TORCH}", required=True)
     else:
-        tested = torch is None or torch.version.startswith(_SUPPORTED_TORCH)
-        detail = (
-            torch.version + ("" if tested else " (2.11 to 2.13 are supported)")
-            if torch
-            else _GET_TORCH
-        )
-        yield Part(name="PyTorch", found=torch is not None, detail=detail, required=True)
+        yield _pytorch(torch)
         if torch:
             has_headers = (torch.includes[-1] / "Python.h").exists()
             detail = "found" if has_headers else "run `apt install python3-dev`"

@@ -1,5 +1,8 @@
 """The one exception that carries a status."""
 
+import importlib.metadata
+import re
+import shlex
 from collections.abc import Sequence
 
 from pydantic import ValidationError
@@ -26,7 +29,10 @@ def verdict_of(error: StatusError) -> Verdict:
 
 
 def missing_extra(what: str, extra: str) -> StatusError:
-    message = f'{what} is not installed: run `pip install ".[{extra}]"` in a clone of kettle.'
+    """It names the extra's packages, which serves a clone and an installed wheel alike."""
+    listed = (each.partition(";") for each in importlib.metadata.requires("kettle") or ())
+    needed = [name.strip() for name, _, marker in listed if extra in re.findall(r"\w+", marker)]
+    message = f"{what} is not installed: run `pip install {shlex.join(needed)}`."
     return StatusError(Status.NOT_JUDGED, message)
 
 

@@ -17,13 +17,18 @@
 #define C10_LAUNCH_BOUNDS_2(...)
 
 // Its full name is part of a kernel's symbol, so it must be the one that nvcc sees.
-namespace torch::headeronly {
+#if __has_include(<torch/headeronly/core/TensorAccessor.h>)
+#define KETTLE_ACCESSOR_HOME torch::headeronly
+#else
+#define KETTLE_ACCESSOR_HOME at
+#endif
+namespace KETTLE_ACCESSOR_HOME {
 template <class T> struct RestrictPtrTraits {
   using PtrType = T* __restrict__;
 };
-}  // namespace torch::headeronly
+}  // namespace KETTLE_ACCESSOR_HOME
 namespace at {
-using torch::headeronly::RestrictPtrTraits;
+using KETTLE_ACCESSOR_HOME::RestrictPtrTraits;
 }
 
 extern "C" unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block = 1, size_t shared_bytes = 0,
