@@ -149,5 +149,5 @@ _PROGRAMS = {
     "dask": _dask,
     "claude": _claude,
     "ssh": _ssh,
-    **dict.fromkeys(("cd", "git", "source", "pytest"), _third_party),
+    **dict.fromkeys(("cd", "git", "source", "pytest", "sed", "uv"), _third_party),
 }
