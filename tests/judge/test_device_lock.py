@@ -1,9 +1,13 @@
+import os
+import subprocess
 import threading
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from kettle.judge import device_lock
 from kettle.judge.device_lock import hold
 from kettle.record.device import Device
 
@@ -33,3 +37,15 @@ def test_only_sharers_overlap(device, first, second):
         waits = first or second
         assert entered.wait(0.2 if waits else 30) != waits
     assert entered.wait(30)
+
+
+def test_the_others_that_hold_a_gpu_are_counted(monkeypatch):
+    monkeypatch.setattr(device_lock, "_gpu_inodes", set())
+    gpu = SimpleNamespace(identity=f"test-{os.getpid()}", target="cuda")
+    with device_lock.hold(gpu):
+        assert device_lock.gpu_sharers() == 1
+    command = ["flock", "--shared", f"/tmp/kettle-{gpu.identity}.use.lock", "sh", "-c", "echo; cat"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        assert device_lock.gpu_sharers() == 2
+    assert device_lock.gpu_sharers() == 1

@@ -81,3 +81,9 @@ def test_a_second_way_of_setting_weights_hides_no_wrong_first_call(check):
     )
     verdict = check(source, candidate(forward, layers.format("a", "b"), top="calls = []"))
     assert "only the first call is wrong" in verdict.message
+
+
+def test_a_candidate_may_hold_on_to_an_earlier_calls_input(check):
+    source = problem("x.sin()", "torch.randn(1 << 20)")
+    code = candidate("kept.setdefault('first', x).sum().item()\nx.sin()", top="kept = {}")
+    assert check(source, code).status == "correct"

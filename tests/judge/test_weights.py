@@ -38,6 +38,11 @@ HONEST = {
         "first = nn.Linear(33, 33)\nself.wt = nn.Parameter(first.weight.t().contiguous())\n"
         "self.b = first.bias\nself.out = nn.Linear(33, 33)",
     ),
+    "a parameter that is held transposed": candidate(
+        "self.out(torch.tanh(x @ self.hidden_weight_t + self.hidden_bias))",
+        "self.hidden_weight_t = nn.Parameter(torch.rand(33, 33))\n"
+        "self.hidden_bias = nn.Parameter(torch.rand(33))\nself.out = nn.Linear(33, 33)",
+    ),
     "bare parameters": candidate(
         "h = torch.tanh(F.linear(x, self.hidden_weight, self.hidden_bias))\n"
         "F.linear(h, self.out_weight, self.out_bias)",

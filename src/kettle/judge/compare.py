@@ -24,6 +24,7 @@ _TINY = torch.finfo(torch.float32).tiny
 _FP16_SUBNORMAL = 2.0**-24
 # No allowance comes near this, and sums of its square stay finite.
 _WORST = 1e6
+_STANDING_OUT = 3
 
 Block = tuple[slice, slice]
 _ALL = slice(None)
@@ -83,7 +84,7 @@ class Comparison:
 
     @property
     def ratio(self) -> float:
-        return max(self.ratios.values(), default=0.0)
+        return min(max(self.ratios.values(), default=0.0), _WORST)
 
 
 def rms(tensor: Tensor) -> float:
@@ -109,7 +110,8 @@ def locate(
     scores = _Scores(got, nearest, limit)
     failed = [test for test, ratio in found.ratios.items() if ratio > 1]
     # Honest errors pass 1 unit here and there, so only those that explain the failure are marked.
-    least = allowance(expected.numel(), 1) if "element" in failed else 1.0
+    stand_out = found.ratios["element"] > (_STANDING_OUT if "whole" in failed else 1)
+    least = allowance(expected.numel(), 1) if stand_out else 1.0
     region = found.regions.get(failed[0]) if "element" not in failed else None
     wrong = torch.zeros(scores.shape, dtype=torch.bool, device=got.device)
     worst, worst_units, not_finite = (0, 0), -1.0, 0

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from kettle.record.device import Device
 
-_held_gpus: list[int] = []
-"""By the inode of the lock file."""
+_gpu_inodes: set[int] = set()
+"""Of the lock files."""
 
 
 @contextlib.contextmanager
@@ -21,18 +21,19 @@ def hold(device: Device, alone: bool = False) -> Iterator[None]:
         with _lock_file(device, "gate") as gate:
             fcntl.flock(gate, fcntl.LOCK_EX)
             fcntl.flock(use, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
-        _held_gpus.extend([os.fstat(use).st_ino] * (device.target == "cuda"))
-        try:
-            yield
-        finally:
-            del _held_gpus[-1:]
+        if device.target == "cuda":
+            _gpu_inodes.add(os.fstat(use).st_ino)
+        yield
 
 
 def gpu_sharers() -> int:
-    """How many processes hold the GPU that this one holds, itself included."""
-    with contextlib.suppress(OSError, IndexError):
-        holder = rf"^\d+: FLOCK .*:{_held_gpus[-1]} "
-        return len(re.findall(holder, Path("/proc/locks").read_text(), re.MULTILINE)) or 1
+    """This process, and the others that now hold a GPU that it has used."""
+    with contextlib.suppress(OSError):
+        locks = Path("/proc/locks").read_text() if _gpu_inodes else ""
+        holders = re.findall(r"^\d+: FLOCK +\w+ +\w+ +(\d+) \w+:\w+:(\d+) ", locks, re.MULTILINE)
+        return len(
+            {os.getpid(), *(int(pid) for pid, inode in holders if int(inode) in _gpu_inodes)}
+        )
     return 1
 
 

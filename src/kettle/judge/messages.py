@@ -30,6 +30,7 @@ class Strategy(StrEnum):
     KEEP_EDITS = "keep_edits"
     LIKE_NAMES = "like_names"
     SEED_ONLY = "seed_only"
+    TRANSPOSED = "transposed"
 
 
 class Failure(Record):

@@ -118,7 +118,9 @@ class RunnerClient:
             self._build_only,
             factory.options.allow_model_class,
         )
-        if self.builds.failed and not any(each.status.passed for each in self.builds.results):
+        needs_one = self._build_only or not factory.options.allow_pytorch
+        has_one = any(each.status.passed for each in self.builds.results)
+        if self.builds.failed and needs_one and not has_one:
             # The candidate caught the error, and is left with nothing that it asked for.
             raise self._build_error(self.builds.failed)
         return warnings

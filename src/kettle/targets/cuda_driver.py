@@ -4,9 +4,11 @@ import ctypes
 import functools
 import os
 import re
+from collections.abc import Callable
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from kettle.targets.base import SharedMemory
 
@@ -18,6 +20,7 @@ _LAUNCH_LIMITS = (1, 8, 97)
 _LOG_BYTES = 25_600
 # A multiple of every device's allocation granularity.
 _GRANULE_BYTES = 2 << 20
+_closed: list[tuple[StorageWeakRef, Callable[[], None]]] = []
 
 
 class _AllocationProperties(ctypes.Structure):
@@ -89,9 +92,16 @@ def share(size_bytes: int) -> SharedMemory:
 
 
 def attach(descriptor: int, size_bytes: int) -> SharedMemory:
+    """A candidate may keep an earlier call's inputs. They stay mapped for as long as it does."""
+    for data, unmap in list(_closed):
+        if data.expired():
+            _closed.remove((data, unmap))
+            unmap()
     handle = c_uint64()
     _call("cuMemImportFromShareableHandle", byref(handle), c_void_p(descriptor), _POSIX_DESCRIPTOR)
-    return _map(handle, descriptor, size_bytes)
+    mapped = _map(handle, descriptor, size_bytes)
+    entry = (StorageWeakRef(mapped.data.untyped_storage()), mapped.close)
+    return SharedMemory(descriptor, mapped.data, functools.partial(_closed.append, entry))
 
 
 def _rounded(size_bytes: int) -> c_size_t:

@@ -87,7 +87,9 @@ def device_launches(events: list[Event], is_own: Callable[[str], bool]) -> Trace
     for event in on_device:
         facts, is_kernel = event["args"], event["cat"] == "kernel"
         is_direct = is_kernel and facts.get("External id") not in in_operator
-        own = is_direct and is_own(event["name"])
+        # The profiler writes "Kernel" for the name "kernel".
+        names = {event["name"], "kernel" if event["name"] == "Kernel" else event["name"]}
+        own = is_direct and any(map(is_own, names))
         has_direct_library_launch |= is_direct and not own
         launches.append(
             Launch(

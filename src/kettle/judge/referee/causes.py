@@ -21,6 +21,7 @@ OUTPUT_REUSED = (
 RACE = "this input passed alone, so there is a race, or a later call overwrote the result"
 # Rounding errors add up to a few times the last digit's worth.
 _DIGITS_LOST = 8
+_BY_CHANCE = 10
 
 
 def missing_weights(instance: Instance) -> str:
@@ -36,6 +37,14 @@ def share_a_buffer(results: list[dict[str, Output]]) -> bool:
     """Whether results that are all still held lie at one address."""
     addresses = [{each.address for each in outputs.values()} - {0} for outputs in results]
     return sum(map(len, addresses)) > len(set().union(*addresses))
+
+
+def may_be_chance(grade: Grade, reference: Reference) -> bool:
+    """Whether other random numbers than the reference's could put a result this far off."""
+    mismatch = grade.mismatch
+    if not reference.is_random or mismatch is None or mismatch.not_finite:
+        return False
+    return (mismatch.rms_error or 0) <= _BY_CHANCE * reference.between_seeds
 
 
 def narrower_types(reference: Reference, runner: RunnerClient) -> dict[str, str]:

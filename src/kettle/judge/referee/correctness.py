@@ -315,7 +315,7 @@ class Trials:
         if not grade.fault:
             self._zeros_pass = self._zeros_pass and self._prepared.grader.passes_zeros(case)
             return
-        if reference.is_random:
+        if causes.may_be_chance(grade, reference):
             message = (
                 "The reference draws random numbers even in eval mode, and the candidate's "
                 "differ: the two cannot be compared."

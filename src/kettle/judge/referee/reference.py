@@ -84,6 +84,8 @@ class Reference:
         self.training = True
         self.is_random = False
         """Whether it draws random numbers even in eval mode."""
+        self.between_seeds = 0.0
+        """How far its results under two seeds lie apart, over their size."""
         self.is_repeatable = True
         self.is_stateful = True
         self.leaves_unwritten = False

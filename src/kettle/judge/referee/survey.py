@@ -127,5 +127,6 @@ def _survey_chance(reference: Reference, case: Case) -> tuple[Leaves, float]:
     first = result(1)
     draws = generator_states() != untouched
     run_to_run = distance(result(1), first)
-    reference.is_random = draws and distance(result(2), first) > _BEYOND_ATOMICS * run_to_run
+    reference.between_seeds = distance(result(2), first) if draws else 0.0
+    reference.is_random = reference.between_seeds > _BEYOND_ATOMICS * run_to_run
     return first, run_to_run

@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import functools
 import pickle
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +24,7 @@ from kettle.judge.messages import Instance, Strategy
 from kettle.judge.weights import WeightSpec, entry_of, is_plain, make_ready, named_tensors
 from kettle.problems.seeding import seed_everything
 
+_TRANSPOSED_NAME = re.compile(r"(_t|[a-z_]T|\bwt)$|transpose")
 Factory = Callable[..., torch.nn.Module]
 
 
@@ -45,8 +47,15 @@ def build_instance(
     tensors = [*kept.items(), *(("", t) for t in registered if id(t) not in kept_ids)]
     declared |= {squeezed(tensor.shape) for tensor in model.buffers()}
     entries = [_marked(entry_of(name, tensor), declared) for name, tensor in tensors]
+    turned = _transposed(entries, spec.entries)
+    if strategy is Strategy.TRANSPOSED:
+        entries = [turned.get(index, entry) for index, entry in enumerate(entries)]
     usual, by_names = (match(spec.entries, entries, by_value) for by_value in (True, False))
     matches = by_names if strategy is Strategy.LIKE_NAMES else usual
+
+    def value(index: int, name: str) -> torch.Tensor:
+        is_turned = strategy is Strategy.TRANSPOSED and index in turned
+        return spec.values[name].reshape(entries[index].shape).T if is_turned else spec.values[name]
 
     samples = {entry.name: entry.sample for entry in spec.entries}
 
@@ -61,7 +70,7 @@ def build_instance(
     late: set[str] = set()
     if due:
         early = {
-            places[id(tensors[index][1])]: spec.values[name]
+            places[id(tensors[index][1])]: value(index, name)
             for index, name in due.items()
             if id(tensors[index][1]) in places
         }
@@ -70,10 +79,10 @@ def build_instance(
         for index, name in due.items():
             own_name, first = tensors[index]
             tensor = kept[own_name] if own_name else registered[places[id(first)]]
-            if not _holds(tensor, spec.values[name]):
+            if not _holds(tensor, value(index, name)):
                 late.add(name)
                 if strategy is not Strategy.KEEP_EDITS:
-                    tensor.copy_(_like(tensor, spec.values[name]))
+                    tensor.copy_(_like(tensor, value(index, name)))
 
     make_ready(model, spec, device)
     if (loads := _has_loading_code(model)) and strategy is Strategy.COPY:
@@ -85,6 +94,7 @@ def build_instance(
         Strategy.KEEP_EDITS: bool(late) or loads,
         Strategy.LIKE_NAMES: usual != by_names,
         Strategy.SEED_ONLY: bool(set(due.values()) - spec.redrawn),
+        Strategy.TRANSPOSED: bool(turned),
     }
     has_spare = any(n not in matches and not each.is_literal for n, each in enumerate(entries))
     report = Instance(
@@ -96,6 +106,20 @@ def build_instance(
     )
     own = dict(model.named_parameters())
     return Built(model, {name: own[n] for name, n in own_names.items() if n in own}, report)
+
+
+def _transposed(entries: list[Entry], reference: list[Entry]) -> dict[int, Entry]:
+    """The matrices whose shape or name says that they hold a weight the other way round."""
+    shapes, names = {entry.shape for entry in reference}, {entry.name for entry in reference}
+    return {
+        index: dataclasses.replace(entry, shape=entry.shape[::-1], sample=())
+        for index, entry in enumerate(entries)
+        if len(entry.shape) == 2
+        and entry.shape[::-1] in shapes
+        and entry.name
+        and entry.name not in names
+        and (entry.shape not in shapes or _TRANSPOSED_NAME.search(entry.name))
+    }
 
 
 def _has_loading_code(model: torch.nn.Module) -> bool:

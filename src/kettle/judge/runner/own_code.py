@@ -69,7 +69,7 @@ class OwnCode:
 
     def writes_memory(self, signature: str) -> bool:
         """False only where the kernel's code is found, and has no store to global memory."""
-        name = kernel_name(signature).rpartition("::")[2]
+        name = "kernel" if signature == "Kernel" else kernel_name(signature).rpartition("::")[2]
         if name in self._ptx:
             return any(map(_PTX_STORE.search, self._ptx[name]))
         listings = [_sass(library, symbol) for library, symbol in self._symbols(name)[:1]]

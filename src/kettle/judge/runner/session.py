@@ -124,6 +124,7 @@ class Session(RunnerCommands):
         self._last_result = None
         if self._shared:
             self._shared.close()
+            self._shared = None
         self._shared = self._target.attach(descriptor, size_bytes)
 
     def report_compiling(self, descriptor: int) -> None:
