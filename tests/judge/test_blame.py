@@ -108,7 +108,8 @@ def test_a_candidate_may_build_beside_its_own_file(take_up, tmp_path):
 
 def test_a_failed_build_that_is_caught_fails_only_a_candidate_that_needs_a_kernel(check):
     top = "from torch.utils.cpp_extension import load_inline\n"
-    top += "try: load_inline('broken', 'int x = ;', no_implicit_headers=True)\nexcept RuntimeError: pass"
+    top += "try: load_inline('broken', 'int x = ;', no_implicit_headers=True)\n"
+    top += "except RuntimeError: pass"
     verdict = check(RELU, candidate("x.relu()", top=top))
     assert (verdict.status, "One build failed" in verdict.warnings[0]) == ("correct", True)
     assert (
