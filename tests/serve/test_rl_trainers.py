@@ -116,6 +116,12 @@ def test_too_many_unjudged_rewards_in_a_row_stop_the_trainer():
     assert patient(completions=[""] * 200, problem=["gone.py"] * 200) == [None] * 200
 
 
+def test_needing_a_gpu_is_a_failure_only_where_cpp_was_asked_for():
+    function = rl.RewardFunction(timing=False, **CHEAP)
+    rewards = function(completions=[FOR_GPU] * 2, problem=[DOUBLE] * 2, backend=["cpp", "cuda"])
+    assert rewards == [0, None]
+
+
 def test_a_rows_back_end_is_the_language_of_its_request(monkeypatch):
     pool, seen = kettle.Pool(1), []
     reply = kettle.Verdict(status="incorrect", message="")
@@ -137,7 +143,7 @@ def test_verl_can_load_the_file_pickle_the_function_and_call_it_both_ways():
         data_sources=numpy.array(["kettle"] * 3, dtype=object),
         solution_strs=[RIGHT, "No.(", FOR_GPU],
         ground_truths=[DOUBLE] * 3,
-        extra_infos=numpy.array([{}] * 3),
+        extra_infos=numpy.array([{}, {}, {"backend": "cuda"}]),
     )
     assert one == {
         "score": -1,
@@ -221,12 +227,13 @@ def test_many_environments_share_one_judge():
 
 
 def test_endings_that_are_not_the_models_have_no_reward(tmp_path, monkeypatch):
-    env = rl.Environment(out=tmp_path, **CHEAP)
+    # The sanitizer cannot run on the CPU, which is the machine's fault.
+    env = rl.Environment(out=tmp_path, sanitize=True, **CHEAP)
     env.reset(DOUBLE)
     with pytest.raises(rl.Refusal):
         env.reset(BROKEN)
     env.reset(DOUBLE)
-    step = env.step(calling("submit_kernel", FOR_GPU))
+    step = env.step(calling("submit_kernel", RIGHT))
     assert (step.done, step.ending, step.reward) == (True, "not_judged", None)
     env.reset(DOUBLE)
     heed_ctrl_c()

@@ -66,3 +66,9 @@ def test_peaks_are_measured_once(bench):
     assert first.passed
     assert "fp32 products" in first.text
     assert first.text == second.text
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_the_static_check_takes_a_class_model_where_the_judge_would(allowed):
+    workbench = Workbench(PROBLEM, JudgeOptions(allow_model_class=allowed))
+    assert workbench.call("static_check", {"kernel_code": PROBLEM.text}).passed is allowed

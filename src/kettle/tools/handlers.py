@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Literal
 
 from kettle.judge.candidate import NO_MODEL, Candidate
-from kettle.judge.options import CheckRequest
+from kettle.judge.options import CheckRequest, JudgeOptions
 from kettle.problems.sizes import derive_seed
 from kettle.profile.bounds import Unavailable
 from kettle.profile.profiler import Profiler
@@ -20,7 +20,9 @@ from kettle.tools.replies import describe_device, describe_verdict, diagnostic_l
 from kettle.tools.static_check import advise
 
 
-def answer_without_judge(name: str, arguments: Mapping[str, object]) -> ToolResult | None:
+def answer_without_judge(
+    name: str, arguments: Mapping[str, object], options: JudgeOptions
+) -> ToolResult | None:
     """The reply to a call that is wrong, or to a tool that only reads the text."""
     if name not in TOOLS:
         return ToolResult.of(
@@ -36,7 +38,7 @@ def answer_without_judge(name: str, arguments: Mapping[str, object]) -> ToolResu
             option.read(arguments)
     except ValueError as error:
         return ToolResult.of(name, False, str(error))
-    return _static_check(Candidate.from_text(str(code))) if name == "static_check" else None
+    return _static_check(str(code), options) if name == "static_check" else None
 
 
 def for_purpose(profiler: Profiler, purpose: Literal["practice", "submission"]) -> Profiler:
@@ -118,12 +120,13 @@ def result_with(name: str, code: str | None, verdict: Verdict) -> ToolResult:
     return result.model_copy(update={"verdict": verdict, "submitted": submitted})
 
 
-def _static_check(candidate: Candidate) -> ToolResult:
+def _static_check(code: str, options: JudgeOptions) -> ToolResult:
+    candidate = Candidate.from_text(code)
     try:
         lines = [line for each in advise(candidate) for line in diagnostic_lines(each)]
     except StatusError as error:
         return ToolResult.of("static_check", False, describe_verdict(verdict_of(error)))
-    has_model = candidate.defines_model()
+    has_model = candidate.defines_model(options.allow_model_class)
     if not has_model:
         lines.insert(0, f"{Status.NO_MODEL}: {NO_MODEL}")
     lines = lines or ["Nothing stands out. Only run_correctness shows that the kernel is right."]

@@ -53,7 +53,7 @@ class CallRequest(Request[CallReply]):
         return reply.result.verdict
 
     def run(self, judges: JudgePool) -> CallReply:
-        if result := answer_without_judge(self.tool, self.arguments):
+        if result := answer_without_judge(self.tool, self.arguments, self.options):
             return CallReply(result=result, previous=self.previous, seconds=0)
         return super().run(judges)
 
