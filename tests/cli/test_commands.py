@@ -30,8 +30,10 @@ def test_check_prints_the_contracts_fields_and_nothing_else(tmp_path):
     assert (verdict["output"], verdict["seed"]) == ("hello\n", 4)
 
 
-def test_build_shows_the_line_and_no_command():
-    done = kettle("build", DEMO / "cpu_first.py")
+def test_build_shows_the_line_and_no_command(tmp_path):
+    misspelt = tmp_path / "misspelt.py"
+    misspelt.write_text((DEMO / "cpu_final.py").read_text().replace("+ eps)", "+ epsilon)"))
+    done = kettle("build", misspelt)
     assert done.returncode == 1
     assert "line 27: 'epsilon'" in done.stdout and "const float scale" in done.stdout
     assert "-isystem" not in done.stdout
