@@ -23,14 +23,16 @@ def health(**changes):
 
 
 @contextlib.contextmanager
-def scripted(*answers, asked=None, healths=None):
+def scripted(*answers, asked=None, healths=None, bodies=None):
     """The last answer repeats, and None is never given. `asked` gets the routes of the posts."""
     over = threading.Event()
     scripts = {"POST": list(answers), "GET": list(healths or [health()])}
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if bodies is not None and body:
+                bodies.append(json.loads(body))
             if asked is not None and self.command == "POST":
                 asked.append(self.path)
             script = scripts[self.command]

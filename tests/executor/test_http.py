@@ -11,6 +11,7 @@ from kettle.executor import fleet, http
 from kettle.executor.http import HttpClient
 from kettle.judge.options import JudgeOptions
 from kettle.record.errors import StatusError
+from kettle.rl import RewardFunction
 from kettle.tools.workbench import Workbench
 from tests.api.tiny import PROBLEM, RIGHT, wait_for
 from tests.executor.scripted import answer, health, scripted
@@ -22,6 +23,13 @@ BUSY = answer(429, '{"message": "Its queue is full."}', more="Retry-After: 0\r\n
 def test_a_busy_server_is_waited_for():
     with scripted(BUSY, BUSY, answer(200, CORRECT)) as pool:
         assert pool.check(PROBLEM, RIGHT).status == "correct"
+
+
+def test_a_reward_sends_no_option_that_a_released_server_would_refuse():
+    with scripted(answer(200, CORRECT), bodies=(bodies := [])) as pool:
+        reward = RewardFunction(pool=pool, target="cpu")
+        assert reward(completions=[RIGHT], problem=[PROBLEM]) == [0.5]
+    assert [body["options"] for body in bodies] == [{"target": "cpu"}]
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ from kettle.executor.protocol import MAX_BODY_BYTES
 from kettle.judge.client import problem_key
 from kettle.judge.options import JudgeOptions
 from kettle.record.folder import LOG_NAME
+from kettle.rl import RewardFunction
 from kettle.tools.workbench import Workbench
 from tests.api.tiny import (
     PROBLEM,
@@ -123,6 +124,12 @@ def test_a_client_that_sends_all_before_it_reads_is_told_why(server, token, code
 def test_marks_within_a_source_do_not_count_as_values(server):
     code = "# " + '\\", [{' * 50_000 + "\n" + RIGHT
     assert server.ask("POST", "/v1/check", json=body(code)).json()["status"] == "correct"
+
+
+def test_the_language_that_was_asked_for_reaches_the_judge(pool):
+    reward = RewardFunction(pool=pool, **QUICK)
+    verdicts = reward.verdicts([PROBLEM] * 2, [candidate("x.cuda() * 2")] * 2, ["cpp", "cuda"])
+    assert [verdict.status for verdict in verdicts] == ["runtime_error", "not_judged"]
 
 
 def test_a_broken_upload_gives_its_place_back(server):

@@ -14,7 +14,14 @@ from anyio.from_thread import start_blocking_portal
 from pydantic import ValidationError
 
 from kettle import __version__
-from kettle.executor.protocol import PREFIX, VERSION_HEADER, ErrorBody, Health, read_token
+from kettle.executor.protocol import (
+    LANGUAGE_HEADER,
+    PREFIX,
+    VERSION_HEADER,
+    ErrorBody,
+    Health,
+    read_token,
+)
 from kettle.executor.request import R, Request
 from kettle.record.errors import StatusError
 from kettle.record.verdict import Status
@@ -49,9 +56,7 @@ class HttpClient:
 
     def post(self, request: Request[R]) -> R:
         """Stopping the wait closes the connection, which tells the server to stop."""
-        # With the defaults left out, an older server objects only to what it would get wrong.
-        body = request.model_dump_json(exclude_defaults=True)
-        response = self._ask(lambda http: _post_watched(http, request.route, body))
+        response = self._ask(lambda http: _post_watched(http, request))
         return self._read(response, cast(type[R], request.reply_type))
 
     def health(self) -> Health:
@@ -114,9 +119,12 @@ class HttpClient:
         return f"The server at {self.url} {what}"
 
 
-async def _post_watched(http: httpx2.AsyncClient, route: str, body: str) -> httpx2.Response:
+async def _post_watched(http: httpx2.AsyncClient, request: Request[R]) -> httpx2.Response:
     """A verdict may take any time, so the health route tells a slow server from a dead one."""
-    posted = asyncio.create_task(http.post(route, content=body))
+    # With the defaults left out, an older server objects only to what it would get wrong.
+    body = request.model_dump_json(exclude_defaults=True, exclude={"options": {"language"}})
+    headers = {LANGUAGE_HEADER: language} if (language := request.options.language) else {}
+    posted = asyncio.create_task(http.post(request.route, content=body, headers=headers))
     try:
         while not (await asyncio.wait([posted], timeout=_WATCH_S))[0]:
             try:

@@ -10,8 +10,9 @@ from fastapi import HTTPException
 from pydantic import ValidationError
 from starlette.requests import ClientDisconnect
 
-from kettle.executor.protocol import MAX_BODY_BYTES
+from kettle.executor.protocol import LANGUAGE_HEADER, MAX_BODY_BYTES
 from kettle.executor.request import R, Request
+from kettle.judge.options import JudgeOptions
 from kettle.record.errors import describe_errors
 from kettle.record.text import MAX_SOURCE_BYTES
 from kettle.serve.http.gate import HANG_UP, TOO_LARGE
@@ -40,6 +41,9 @@ async def read_request(incoming: fastapi.Request, kind: type[Request[R]]) -> Req
         if any(itertools.islice(_TOKEN.finditer(text), _MAX_TOKENS, None)):
             raise HTTPException(422, "The request has far more keys and values than any route.")
         request = kind.model_validate_json(text)
+        if language := incoming.headers.get(LANGUAGE_HEADER):
+            options = JudgeOptions.model_validate(dict(request.options, language=language))
+            request = request.model_copy(update={"options": options})
     except UnicodeDecodeError:
         raise HTTPException(422, "The request cannot be read: it is not UTF-8.") from None
     except ValidationError as error:
