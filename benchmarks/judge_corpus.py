@@ -68,8 +68,8 @@ def under_kettle(entries: list[Entry], target: TargetName, jobs: int) -> Iterato
         with Judge(None, JudgeOptions(target=target)) as judge:
             for entry in itertools.chain.from_iterable(iter(batches.get, None)):
                 judge.take_up(find_problem(str(entry.problem_path)), entry.options(target))
-                scope = CheckRequest(seed=secret_seed(), timing=True, final=True)
-                verdict = judge.check(read_candidate(entry.path), scope)
+                request = CheckRequest(seed=secret_seed(), timing=True, final=True)
+                verdict = judge.check(read_candidate(entry.path), request)
                 finished.put(Result.of("kettle", entry, verdict))
 
     with ThreadPoolExecutor(jobs) as pool:

@@ -49,8 +49,8 @@ def try_devices(source: ProblemSource, reply: Connection) -> None:
     for device in ("meta", "cpu"):
         try:
             run_forward(source, torch.device(device))
-        except StatusError as refusal:
-            outcome = (str(refusal.status), str(refusal))
+        except StatusError as error:
+            outcome = (str(error.status), str(error))
         else:
             outcome = (f"ran on {device}", "")
             break

@@ -49,7 +49,7 @@ TOOLS = tool_specs("default")
 
 def planned_episodes(episodes: int) -> list[Planned]:
     """Problem after problem, with one episode of the best known kernel for each variant."""
-    players = [(BEST_KNOWN, 1), *((model, n + 1) for model in MODELS for n in range(SAMPLES))]
+    samples = [(BEST_KNOWN, 1), *((model, n + 1) for model in MODELS for n in range(SAMPLES))]
     every = (
         Planned(
             episode=f"problem_{number}-{variant}--{model.replace('/', '-')}--{sample}",
@@ -66,7 +66,7 @@ def planned_episodes(episodes: int) -> list[Planned]:
         )
         for number in count(1)
         for variant in VARIANTS
-        for model, sample in players
+        for model, sample in samples
     )
     return list(islice(every, episodes))
 

@@ -30,7 +30,7 @@ PROBLEMS = {
 }
 
 
-def study(name: str, text: str, target: TargetChoice, runs: int) -> str:
+def measure_problem(name: str, text: str, target: TargetChoice, runs: int) -> str:
     candidate, timings = Candidate(code=f"{text}ModelNew = Model\n"), []
     options = JudgeOptions(target=target, allow_pytorch=True)
     with Judge(ProblemSource(name=name, text=text), options) as judge:
@@ -65,7 +65,8 @@ def main() -> None:
     # The problems take turns on the device, as the episodes of a busy machine do.
     with ThreadPoolExecutor(len(problems)) as pool:
         studies = [
-            pool.submit(study, *each, arguments.target, arguments.runs) for each in problems.items()
+            pool.submit(measure_problem, *each, arguments.target, arguments.runs)
+            for each in problems.items()
         ]
         print(*(each.result() for each in studies), sep="\n")
 

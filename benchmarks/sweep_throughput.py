@@ -56,7 +56,7 @@ def never_seen(target: str) -> str:
 
 
 def stock_s(target: str) -> float:
-    """Five trials and a hundred timed calls a side, in a new process, without torch's import."""
+    """Five trials and a hundred timed calls of each, in a new process, without torch's import."""
     import torch
 
     from kettle.problems.loading import Problem
@@ -71,12 +71,12 @@ def stock_s(target: str) -> float:
         started, names = time.monotonic(), {}
         exec(never_seen(target), names)
         arguments = problem.init_inputs(Sizes(), 0)
-        sides = [kind(*arguments).to(device) for kind in (problem.module.Model, names["ModelNew"])]
+        models = [kind(*arguments).to(device) for kind in (problem.module.Model, names["ModelNew"])]
         for trial in range(5):
             inputs = problem.inputs(Sizes(), trial, device, torch.float32)
-            assert torch.allclose(*(side(*inputs) for side in sides), atol=1e-4, rtol=1e-4)
-        for side in sides * 100:
-            side(*inputs)
+            assert torch.allclose(*(model(*inputs) for model in models), atol=1e-4, rtol=1e-4)
+        for model in models * 100:
+            model(*inputs)
             if target == "cuda":
                 torch.cuda.synchronize()
         return time.monotonic() - started

@@ -71,9 +71,9 @@ def test_a_server_that_is_down_is_not_judged_in_any_form():
         result = bench.call("submit_kernel", {"kernel_code": RIGHT})
         assert (result.verdict.status, result.submitted, result.code) == ("not_judged", True, RIGHT)
         assert result.text.startswith("submit_kernel FAILED\nnot_judged: The server at")
-        with pytest.raises(StatusError, match="cannot be reached") as refusal:
+        with pytest.raises(StatusError, match="cannot be reached") as raised:
             bench.task()
-        assert refusal.value.status == "not_judged"
+        assert raised.value.status == "not_judged"
 
 
 def test_closing_a_pool_answers_the_checks_in_flight_and_those_that_wait():
@@ -117,6 +117,6 @@ def test_a_url_is_read_as_people_write_it(url):
     ],
 )
 def test_a_wrong_url_or_token_is_refused_and_not_quoted(url, token):
-    with pytest.raises(StatusError) as refusal:
+    with pytest.raises(StatusError) as raised:
         HttpClient(url, token)
-    assert refusal.value.status == "bad_problem" and "hush" not in str(refusal.value)
+    assert raised.value.status == "bad_problem" and "hush" not in str(raised.value)

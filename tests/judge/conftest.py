@@ -10,7 +10,7 @@ from kettle.problems.source import ProblemSource
 IMPORTS = "import torch, torch.nn as nn, torch.nn.functional as F\n"
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(request="session")
 def warm_judge():
     with Judge(None, JudgeOptions()) as judge:
         yield judge
@@ -43,7 +43,7 @@ def check(take_up):
         if current.get("key") != (problem, options):
             current.update(key=(problem, options), judge=take_up(problem, **options))
         code = dedent(candidate) if candidate else dedent(problem) + "\nModelNew = Model\n"
-        scope = CheckRequest(seed=seed, timing=timing, final=final)
-        return current["judge"].check(Candidate.from_text(IMPORTS + code), scope)
+        request = CheckRequest(seed=seed, timing=timing, final=final)
+        return current["judge"].check(Candidate.from_text(IMPORTS + code), request)
 
     return check

@@ -46,8 +46,8 @@ def test_an_error_inside_a_fence_is_reported_as_itself():
 def test_any_text_is_code_or_a_syntax_error(parts):
     try:
         Candidate.from_text("\n".join(parts)).tree()
-    except StatusError as refusal:
-        assert refusal.status == "syntax_error"
+    except StatusError as error:
+        assert error.status == "syntax_error"
 
 
 @pytest.mark.parametrize(

@@ -152,9 +152,9 @@ def test_a_missing_language_is_named_even_behind_a_fallback(warm_judge, backend,
     code = f"{use}ModelNew = Model\n"
     for verdict in (check(warm_judge, Candidate(code=code)), warm_judge.build(example(backend))):
         assert (verdict.status, command in verdict.message) == (Status.NOT_JUDGED, True)
-    with pytest.raises(StatusError, match="pip install") as refusal:
+    with pytest.raises(StatusError, match="pip install") as raised:
         languages.require(backend, warm_judge.task().backends)
-    assert refusal.value.status is Status.NOT_JUDGED
+    assert raised.value.status is Status.NOT_JUDGED
 
 
 def test_a_missing_back_end_is_refused_before_the_model_is_called(tmp_path):
@@ -162,9 +162,9 @@ def test_a_missing_back_end_is_refused_before_the_model_is_called(tmp_path):
     executor = SimpleNamespace(execute=lambda _: task, closed=threading.Event())
     model = ModelOptions(model="replay/demo")
     plan = Plan(problem="rmsnorm_residual_gate", model=model, backend="tilelang")
-    with pytest.raises(StatusError, match="pip install tilelang") as refusal:
+    with pytest.raises(StatusError, match="pip install tilelang") as raised:
         run_episode(plan, RunFolder(tmp_path), executor=executor)
-    assert (refusal.value.status, list(tmp_path.iterdir())) == (Status.NOT_JUDGED, [])
+    assert (raised.value.status, list(tmp_path.iterdir())) == (Status.NOT_JUDGED, [])
 
 
 # Without torch's headers, the stock build that confirms the error takes no minute.

@@ -83,11 +83,11 @@ def test_a_slip_is_refused_with_its_cause(root, specs, filters, message):
 
 
 @given(st.text("kb/*?[]:!-1~ \0é", max_size=8), st.lists(st.text("12-, x", max_size=4), max_size=2))
-def test_any_selection_gives_problems_or_a_refusal(root, spec, ids):
+def test_any_selection_gives_problems_or_an_error(root, spec, ids):
     try:
         found = find_problems([f"kb/{spec}"], ids=ids, base=root)
-    except StatusError as refusal:
-        assert str(refusal).endswith((".", "?"))
+    except StatusError as error:
+        assert str(error).endswith((".", "?"))
     else:
         assert found
 

@@ -85,10 +85,10 @@ def grid(read, tmp_path):
     ],
 )
 def test_a_mistake_is_named(grid, right, wrong, said):
-    with pytest.raises(StatusError) as refusal:
+    with pytest.raises(StatusError) as raised:
         grid(GOOD.replace(right, wrong)).episodes()
-    assert said in str(refusal.value)
-    assert refusal.value.status.exit_code == 2
+    assert said in str(raised.value)
+    assert raised.value.status.exit_code == 2
 
 
 @pytest.mark.parametrize(
@@ -123,9 +123,9 @@ def test_a_variant_that_part_of_a_selection_has_is_run(grid, selection):
 
 
 def test_a_key_in_the_file_is_refused_without_being_shown(read):
-    with pytest.raises(StatusError, match="the nearest is 'api_key_env'") as refusal:
+    with pytest.raises(StatusError, match="the nearest is 'api_key_env'") as raised:
         read(GOOD.replace("concurrency = 4", 'api_key = "sk-secret"'))
-    assert "sk-secret" not in str(refusal.value)
+    assert "sk-secret" not in str(raised.value)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

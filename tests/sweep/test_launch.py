@@ -110,9 +110,9 @@ def test_a_change_that_would_alter_episodes_is_refused(site, top, model, said):
     site.run()
     before = logs(site), site.folder.plan.read_bytes()
     site.write(top, m=f'label = "x"\n{model}')
-    with pytest.raises(StatusError, match="another --out") as refusal:
+    with pytest.raises(StatusError, match="another --out") as raised:
         site.run()
-    assert said in str(refusal.value)
+    assert said in str(raised.value)
     assert (logs(site), site.folder.plan.read_bytes()) == before
 
 
@@ -315,7 +315,7 @@ def test_prices_given_later_count_the_earlier_replies(site):
     assert (site.run().budget.spent_usd, len(site.server.requests)) == (2, 2)
 
 
-def test_a_cap_needs_a_price_and_a_refusal_leaves_no_folder(site):
+def test_a_cap_needs_a_price_and_a_refused_sweep_leaves_no_folder(site):
     site.write("max_cost_usd = 1")
     assert "no known price" in preview(site.config, site.folder)[-1]
     with pytest.raises(StatusError, match="no known price"):

@@ -18,7 +18,9 @@ def profile(
     counters: Annotated[
         bool, typer.Option(help="Read hardware counters with Nsight Compute, on a GPU.")
     ] = True,
-    energy: Annotated[bool, typer.Option("--energy", help="Measure each side's energy.")] = False,
+    energy: Annotated[
+        bool, typer.Option("--energy", help="Also measure the energy of one call.")
+    ] = False,
     remote: shared.RemoteOption = None,
     as_json: shared.JsonOption = False,
 ) -> None:

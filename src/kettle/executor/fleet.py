@@ -139,10 +139,10 @@ class HttpExecutor(Executor):
     def __init__(self, urls: Sequence[str], token: str | None, size: int | None = None) -> None:
         """Raises StatusError for a wrong URL or a missing token."""
         given = (HttpClient(url, token) for url in urls)
-        clients, patience_s = list({each.url: each for each in given}.values()), outage_s()
+        clients, wait_s = list({each.url: each for each in given}.values()), outage_s()
         super().__init__(size or REMOTE_SIZE * len(clients))
         self.urls = [client.url for client in clients]
-        self._balancer = PerProcess(lambda: _Balancer(clients, patience_s), lambda _: None)
+        self._balancer = PerProcess(lambda: _Balancer(clients, wait_s), lambda _: None)
 
     def describe(self) -> str:
         balancer = self._balancer.get()

@@ -15,7 +15,7 @@ _ID = re.compile(r"(\d{1,9})_")
 
 
 @dataclass(frozen=True)
-class Entry:
+class ProblemEntry:
     path: Path
     level: int | None = None
     variant: str | None = None
@@ -37,30 +37,30 @@ def leading_id(name: str) -> int | None:
 
 
 @functools.cache
-def library() -> tuple[Entry, ...]:
+def library() -> tuple[ProblemEntry, ...]:
     """Every variant of every built-in problem, by level and name."""
     return tuple(
-        Entry(path, _level(path.parent), variant, built_in=True)
+        ProblemEntry(path, _level(path.parent), variant, built_in=True)
         for path in sorted(_LIBRARY.glob("level*/[a-z]*.py"))
         for variant in variants_in(read_source(path, "problem"))
     )
 
 
-def file_entry(path: Path) -> Entry:
+def file_entry(path: Path) -> ProblemEntry:
     """KernelBench keeps `levelN/FILE`, and PopcornBench `levelN/VARIANT/FILE`."""
     path = Path(os.path.abspath(path))
     folder = path.parent
     if (level := _level(folder)) is not None:
-        return Entry(path, level)
+        return ProblemEntry(path, level)
     if (level := _level(folder.parent)) is None:
-        return Entry(path)
+        return ProblemEntry(path)
     # PopcornBench repeats its levels at other sizes, under `stress_refs/TIER`.
     tier = folder.parent.parent
     suffix = f"-{tier.name}" if tier.parent.name.startswith("stress_refs") else ""
-    return Entry(path, level, folder.name + suffix)
+    return ProblemEntry(path, level, folder.name + suffix)
 
 
-def folder_entries(folder: Path) -> list[Entry]:
+def folder_entries(folder: Path) -> list[ProblemEntry]:
     """Of a checkout, the files in its levels. Of any other folder, all Python files under it."""
     root = folder / "KernelBench" if _levels_in(folder / "KernelBench") else folder
     if levels := _levels_in(root):

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from kettle.problems.catalogue import Entry, file_entry, folder_entries, library
+from kettle.problems.catalogue import ProblemEntry, file_entry, folder_entries, library
 from kettle.problems.variants import SMALL, materialise
 from kettle.record.base import Record
 from kettle.record.errors import StatusError
@@ -49,7 +49,7 @@ def find_problem(spec: str, variant: str | None = None) -> ProblemSource:
         return _read(file_entry(path))
     found = find_problems([spec], variants=[variant] if variant else [])
     if len(found) > 1:
-        raise _refusal(f"{spec} stands for {len(found)} problems, and one is needed here.")
+        raise _bad_problem(f"{spec} stands for {len(found)} problems, and one is needed here.")
     return found[0]
 
 
@@ -70,7 +70,7 @@ def find_problems(
     """
     ranges = _id_ranges(ids)
     variants = [each.strip().lower() for each in variants]
-    chosen: list[Entry] = []
+    chosen: list[ProblemEntry] = []
     for spec in specs or ["*"]:
         entries, pinned = _entries(spec, base) if specs else (list(library()), None)
         kept = [
@@ -81,7 +81,7 @@ def find_problems(
         ]
         if not kept or (pinned and all(entry.variant is None for entry in kept)):
             where = spec if specs else "the library"
-            raise _refusal(f"Nothing in {where} fits the selection: it has {_offer(entries)}.")
+            raise _bad_problem(f"Nothing in {where} fits the selection: it has {_offer(entries)}.")
         chosen += kept
     _require_each_used(chosen, levels, variants if every_variant else (), ranges)
     return [_read(entry) for entry in dict.fromkeys(chosen)]
@@ -94,7 +94,7 @@ def require_distinct(sources: Iterable[ProblemSource]) -> None:
         first = seen.setdefault((source.name, source.level, source.variant), source)
         if first is not source:
             places = " and ".join(each.path or "the library" for each in (first, source))
-            raise _refusal(f"Two problems are called {source.label}, in {places}: rename one.")
+            raise _bad_problem(f"Two problems are called {source.label}, in {places}: rename one.")
 
 
 def summary(source: ProblemSource) -> str:
@@ -108,7 +108,7 @@ def summary(source: ProblemSource) -> str:
     return docstring.strip().partition("\n")[0]
 
 
-def _entries(spec: str, base: Path) -> tuple[list[Entry], str | None]:
+def _entries(spec: str, base: Path) -> tuple[list[ProblemEntry], str | None]:
     """All that a spec stands for, and the variant that it names."""
     name, variant = (spec, None) if os.path.exists(_path(spec, base)) else _split(spec)
     path = _path(name, base)
@@ -123,12 +123,12 @@ def _entries(spec: str, base: Path) -> tuple[list[Entry], str | None]:
         return [file_entry(each) for each in files], variant
     close = difflib.get_close_matches(_library_spelling(name), library_names(), n=1)
     advice = f"did you mean {close[0]}?" if close else "`kettle problems list` has the names."
-    raise _refusal(f"No file and no built-in problem is called {spec}: {advice}")
+    raise _bad_problem(f"No file and no built-in problem is called {spec}: {advice}")
 
 
 def _path(spec: str, base: Path) -> Path:
     if not spec.strip() or "\0" in spec:
-        raise _refusal(f"{spec!r} is neither a path nor the name of a problem.")
+        raise _bad_problem(f"{spec!r} is neither a path nor the name of a problem.")
     return base / os.path.expanduser(spec)
 
 
@@ -141,12 +141,12 @@ def _library_spelling(name: str) -> str:
     return name.strip().lower().replace("-", "_")
 
 
-def _in_library(pattern: str) -> list[Entry]:
+def _in_library(pattern: str) -> list[ProblemEntry]:
     pattern = _library_spelling(pattern)
     return [entry for entry in library() if fnmatch.fnmatchcase(entry.name, pattern)]
 
 
-def _of_variants(entries: list[Entry], variants: Sequence[str]) -> list[Entry]:
+def _of_variants(entries: list[ProblemEntry], variants: Sequence[str]) -> list[ProblemEntry]:
     """A problem without variants is always kept."""
     if not variants:
         variants = [name for name in _DEFAULT_VARIANTS if any(e.variant == name for e in entries)]
@@ -158,17 +158,17 @@ def _id_ranges(ids: Sequence[int | str]) -> list[range]:
     for part in (part.strip() for each in ids for part in str(each).split(",")):
         match = _ID_RANGE.fullmatch(part)
         if not match or int(match[2] or match[1]) < int(match[1]):
-            raise _refusal(f"{part!r} is not an id such as 7, or a rising range such as 1-10.")
+            raise _bad_problem(f"{part!r} is not an id such as 7, or a rising range such as 1-10.")
         ranges.append(range(int(match[1]), int(match[2] or match[1]) + 1))
     return ranges
 
 
-def _has_id(entry: Entry, ids: range) -> bool:
+def _has_id(entry: ProblemEntry, ids: range) -> bool:
     return entry.id is not None and entry.id in ids
 
 
 def _require_each_used(
-    chosen: list[Entry], levels: Sequence[int], variants: Sequence[str], ranges: list[range]
+    chosen: list[ProblemEntry], levels: Sequence[int], variants: Sequence[str], ranges: list[range]
 ) -> None:
     found_variants = {entry.variant.lower() for entry in chosen if entry.variant}
     unused = [f"level {n}" for n in levels if all(entry.level != n for entry in chosen)]
@@ -179,10 +179,10 @@ def _require_each_used(
         if not any(_has_id(entry, ids) for entry in chosen)
     ]
     if unused:
-        raise _refusal(f"None of the selected problems has {' or '.join(unused)}.")
+        raise _bad_problem(f"None of the selected problems has {' or '.join(unused)}.")
 
 
-def _offer(entries: list[Entry]) -> str:
+def _offer(entries: list[ProblemEntry]) -> str:
     if not entries:
         return "no Python files"
     levels = sorted({entry.level for entry in entries if entry.level is not None})
@@ -196,7 +196,7 @@ def _offer(entries: list[Entry]) -> str:
     return "; ".join(parts)
 
 
-def _read(entry: Entry) -> ProblemSource:
+def _read(entry: ProblemEntry) -> ProblemSource:
     text = read_source(entry.path, "problem")
     return ProblemSource(
         # A file's name may hold bytes that are not text.
@@ -208,5 +208,5 @@ def _read(entry: Entry) -> ProblemSource:
     )
 
 
-def _refusal(message: str) -> StatusError:
+def _bad_problem(message: str) -> StatusError:
     return StatusError(Status.BAD_PROBLEM, message)

@@ -133,7 +133,7 @@ class KernelCounters(Counters):
 
 
 class Draw(Record):
-    """The whole card's energy while one side is called again and again."""
+    """The whole card's energy while one model is called again and again."""
 
     energy_mj: PositiveFloat
     """For one call, idle power included."""

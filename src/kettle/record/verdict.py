@@ -112,7 +112,7 @@ class Correctness(Record):
 
 
 class Times(Record):
-    """One side's latency for one call."""
+    """The candidate's or the reference's latency for one call."""
 
     median_us: PositiveFloat
     mean_us: PositiveFloat

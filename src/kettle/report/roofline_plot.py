@@ -48,7 +48,7 @@ def roofline_plot(roof: Roofline, timing: Timing | None) -> RooflinePlot | None:
     if not (roof.work.flops and roof.intensity):
         return None
     ceiling = min(roof.peak_tflops, roof.intensity * roof.peak_gb_s / 1e3)
-    sides = {"other": timing.reference, "own": timing.candidate} if timing else {}
-    rates = {style: roof.work.flops / each.median_us / 1e6 for style, each in sides.items()}
+    times = {"other": timing.reference, "own": timing.candidate} if timing else {}
+    rates = {style: roof.work.flops / each.median_us / 1e6 for style, each in times.items()}
     points = [(style, roof.intensity, r) for style, r in rates.items() if r <= 1.05 * ceiling]
     return plot_under_roof(points, [roof.intensity], roof.peak_gb_s, roof.peak_tflops)
