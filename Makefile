@@ -3,14 +3,18 @@ BIN := .venv/bin
 # pip would compile on one core. Some packages hold files for other versions of Python.
 INSTALL := $(BIN)/pip install -q --no-compile -e
 COMPILE := $(BIN)/python -m compileall -qq -j0 .venv/lib src || true
+PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
 
-.PHONY: demo test lint floors
+.PHONY: demo test test-all lint floors
 
 demo: .venv/installed
 	@$(BIN)/kettle run rmsnorm_residual_gate --model replay/demo --out runs
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-all: .venv/installed-dev
+	$(PYTEST)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
