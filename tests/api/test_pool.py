@@ -69,6 +69,7 @@ def test_cancelling_frees_the_runner_and_the_place_behind_it():
     assert kettle.check(PROBLEM, RIGHT, **QUICK).status == "correct"
 
 
+@pytest.mark.slow
 def test_a_pool_outlives_the_thread_that_started_it_and_serves_many():
     def start():
         pool = kettle.Pool(2)
@@ -127,6 +128,7 @@ judge()
 """
 
 
+@pytest.mark.slow
 def test_a_forked_child_gets_its_own_judge_and_none_outlives_its_process():
     done = subprocess.run([sys.executable, "-c", FORKS], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

@@ -9,6 +9,8 @@ import torch
 
 from kettle.build.spec import ExtensionSpec
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """
 using T = torch::Tensor;
 template <class V> V same(V value) { return value; }

@@ -36,6 +36,7 @@ def test_identical_requests_at_once_are_built_once(builder, new):
     assert len({result.library for result in results}) == 1
 
 
+@pytest.mark.slow
 def test_openmp_and_vector_flags_reach_the_code(builder, load):
     source = """
     #include <omp.h>
@@ -63,6 +64,7 @@ def test_one_precompiled_header_serves_every_level(cache, tmp_path, level):
     assert listing.startswith("! "), listing[:500]
 
 
+@pytest.mark.slow
 def test_the_core_has_the_operators_that_a_source_names(builder, load):
     source = """
     #include <cassert>
@@ -81,6 +83,7 @@ def test_the_core_has_the_operators_that_a_source_names(builder, load):
     assert (y.dtype, z.tolist(), both.tolist()) == (torch.float64, [6, 9], [4, 9, 6, 9])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "truth",
     [
@@ -95,6 +98,7 @@ def test_what_the_core_lacks_gets_all_of_aten(builder, load, truth):
     assert load(result).f()
 
 
+@pytest.mark.slow
 def test_a_compile_error_is_short_placed_and_cached(builder):
     source = "#define TWICE(x) x + x\nint f() {\n  std::sort(1);\n  return TWICE(count_of_rows);\n}"
     result = build(builder, source)
@@ -112,6 +116,7 @@ def test_a_function_that_is_never_defined_is_a_compile_error(builder):
     assert "'f(int)' is declared and used, but not defined" in result.message
 
 
+@pytest.mark.slow
 def test_a_library_with_no_module_needs_is_python_module_off(builder):
     source = 'TORCH_LIBRARY(kettle_test, m) { m.def("three", []() -> int64_t { return 3; }); }'
     with ThreadPoolExecutor() as pool:
@@ -123,6 +128,7 @@ def test_a_library_with_no_module_needs_is_python_module_off(builder):
     assert torch.ops.kettle_test.three() == 3
 
 
+@pytest.mark.slow
 def test_the_names_of_the_full_headers_are_known(cache):
     names = Prebuilt(Cache(cache / "build", 8 << 30), find_toolchain(False)).vocabulary(cuda=False)
     assert {"torch::autograd::Function", "torch::nn", "PyObject", "INT_MAX"} <= names

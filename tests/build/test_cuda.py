@@ -35,6 +35,7 @@ torch::Tensor f(torch::Tensor x) {
 """
 
 
+@pytest.mark.slow
 def test_every_construct_takes_the_fast_path(builder):
     flags = ["-O3", "--use_fast_math", "-Xptxas", "-v"]
     result = builder.build(
@@ -45,11 +46,13 @@ def test_every_construct_takes_the_fast_path(builder):
     assert b"sm_90a" in Path(result.library).read_bytes()
 
 
+@pytest.mark.slow
 def test_what_cannot_be_split_is_still_built_without_the_full_headers(builder):
     result = builder.build(spec_of(UNSPLIT, **LAMBDAS), "")
     assert (result.status, result.extension.fallback_reason) == ("built", None), result
 
 
+@pytest.mark.slow
 def test_own_architecture_flags_replace_the_default(builder):
     flags = ["-gencode", "arch=compute_80,code=sm_80"]
     result = builder.build(spec_of([PLAIN], extra_cuda_cflags=flags), "")
@@ -59,6 +62,7 @@ def test_own_architecture_flags_replace_the_default(builder):
     assert b"sm_90" not in library
 
 
+@pytest.mark.slow
 def test_errors_of_both_sides_come_with_candidate_lines(builder):
     namespace = {}
     exec(BROKEN, namespace)
@@ -83,6 +87,7 @@ def test_an_unknown_architecture_is_not_the_models_fault(builder):
     assert "sm_90" in result.message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "lines"),
     [

@@ -75,11 +75,13 @@ def test_a_source_cannot_pass_for_a_fault(tmp_path, source, options):
     assert build(tmp_path, source, **options).status == "compile_error"
 
 
+@pytest.mark.slow
 def test_a_library_that_is_really_absent_is_not_judged(tmp_path, nvcc):
     result = build(tmp_path, with_cuda=True, extra_ldflags=["-lcudssLt"])
     assert (result.status, "lacks libcudssLt" in result.message) == ("not_judged", True)
 
 
+@pytest.mark.slow
 def test_an_nvcc_that_prints_no_top_adds_no_system_folder(tmp_path, monkeypatch, nvcc):
     """Debian's is in /usr/bin, with its headers in /usr/include."""
     (tmp_path / "include").symlink_to("/usr/include")

@@ -63,6 +63,7 @@ def test_the_preprocessor_reads_the_same_text(tmp_path, source):
     assert preprocessed(inlined, inliner.include_paths) == preprocessed(path, [tmp_path])
 
 
+@pytest.mark.slow
 def test_an_error_names_its_file_or_the_candidates_line(builder, tmp_path):
     files = {"a.cpp": 'int a;\n#include "b.h"\nint c = no_c;\n', "b.h": "\nint b = no_b;\n"}
     spec = ExtensionSpec.from_load("a", write(tmp_path, files), is_python_module=False)
@@ -80,6 +81,7 @@ def test_a_missing_file_is_named(tmp_path):
         ExtensionSpec.from_load("a", [tmp_path / "gone.cu"])
 
 
+@pytest.mark.slow
 def test_an_arch_list_enables_hoppers_instructions(builder, tmp_path, monkeypatch, nvcc):
     kernel = '__global__ void k() { asm volatile("wgmma.fence.sync.aligned;"); }'
     paths = write(tmp_path, {"a.cu": kernel, "b.cu": "__global__ void other() {}"})
@@ -106,6 +108,7 @@ SEVERAL = {
 }
 
 
+@pytest.mark.slow
 def test_cuda_files_with_a_header_take_the_fast_path(builder, tmp_path, nvcc):
     result = builder.build(ExtensionSpec.from_load("a", write(tmp_path, SEVERAL)), "")
     assert (result.status, result.extension.fallback_reason) == ("built", None), result

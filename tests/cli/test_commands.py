@@ -18,6 +18,7 @@ def kettle(*arguments):
     return subprocess.run(command, capture_output=True, text=True, timeout=600)
 
 
+@pytest.mark.slow
 def test_check_prints_the_contracts_fields_and_nothing_else(tmp_path):
     noisy = tmp_path / "noisy.py"
     noisy.write_text((DEMO / "cpu_final.py").read_text() + "print('hello')\n")
@@ -30,6 +31,7 @@ def test_check_prints_the_contracts_fields_and_nothing_else(tmp_path):
     assert (verdict["output"], verdict["seed"]) == ("hello\n", 4)
 
 
+@pytest.mark.slow
 def test_build_shows_the_line_and_no_command(tmp_path):
     misspelt = tmp_path / "misspelt.py"
     misspelt.write_text((DEMO / "cpu_final.py").read_text().replace("+ eps)", "+ epsilon)"))
@@ -62,6 +64,7 @@ def test_bad_flags_exit_with_2(flags):
     assert kettle("check", PROBLEM, DEMO / "cpu_final.py", *flags).returncode == 2
 
 
+@pytest.mark.slow
 def test_the_library_lists_shows_and_passes_its_lint():
     names = [row["name"] for row in json.loads(kettle("problems", "list", "--json").stdout)]
     assert "class Model" in kettle("problems", "show", PROBLEM).stdout
@@ -78,6 +81,7 @@ def test_doctor_says_how_to_get_what_is_missing(monkeypatch):
     assert not parts["nvcc"]["found"] and "CUDA_HOME" in parts["nvcc"]["detail"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_the_demo_fails_twice_and_then_submits(tmp_path, target):
     done = kettle("run", PROBLEM, "--model", "replay/demo", "--target", target, "--out", tmp_path)

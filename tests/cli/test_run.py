@@ -76,6 +76,7 @@ def test_an_episode_is_recorded_replayed_and_reported(kettle, tmp_path):
     assert (tmp_path / "runs/report/index.html").read_text().count('href="episodes/') == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "target"),
     [
@@ -94,12 +95,14 @@ def test_the_prompts_example_is_correct_as_a_single_turn(kettle, backend, target
     ]
 
 
+@pytest.mark.slow
 def test_no_submission_exits_with_1(kettle):
     with ScriptedServer(Say(calls=[call("get_gpu_specs")])) as server:
         done = kettle(*chat(server), "--max-turns", "1")
     assert (done.returncode, done.stdout.splitlines()[0]) == (1, "Out of turns")
 
 
+@pytest.mark.slow
 def test_a_provider_fault_exits_with_3_and_shows_no_key(kettle):
     with ScriptedServer(error(401, f"Wrong key {KEY}")) as server:
         done = kettle(*chat(server))
@@ -108,6 +111,7 @@ def test_a_provider_fault_exits_with_3_and_shows_no_key(kettle):
     assert KEY not in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_a_record_and_a_page(start, tmp_path):
     with ScriptedServer(Hang()) as server:
         process = start(*chat(server))
@@ -137,6 +141,7 @@ def test_wrong_usage_exits_with_2_and_records_nothing(kettle, tmp_path, options,
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.slow
 def test_a_model_with_no_tools_and_a_prompt_and_sampling_of_the_users(kettle, tmp_path):
     (tmp_path / "task.j2").write_text("{{ examples[0].answer }}Now:\n{{ source }}")
     (tmp_path / "answer.py").write_text("# An answer.\n")

@@ -98,6 +98,7 @@ def test_a_devices_number_counts_among_the_visible_gpus(monkeypatch, device, vis
     assert kernelbench._place(device) == ("cuda", gpu)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 @pytest.mark.parametrize("method", ["spawn", "fork"])
 def test_it_works_in_a_multiprocessing_pool(ramp, method):

@@ -103,6 +103,7 @@ def visit(line, route):
             process.terminate()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lines", list(runnable_blocks()))
 def test_a_blocks_commands_run(lines, folder, model, monkeypatch, request):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)

@@ -22,6 +22,7 @@ def run_page(page, device, url=""):
     return subprocess.run(command, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("page", "device"), list(runs()))
 def test_a_pages_examples_run(page, device, folder, monkeypatch, request):
     url = request.getfixturevalue("server").url if DEFAULT_URL in page.read_text() else ""

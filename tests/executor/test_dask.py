@@ -16,6 +16,7 @@ distributed = pytest.importorskip("distributed")
 THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
 
+@pytest.mark.slow
 def test_a_pool_judges_on_dask_without_the_nannys_thread_limits(monkeypatch):
     # A nanny changes the environment of the process that starts it, which is this one.
     for name in (*THREAD_LIMITS, "OPENBLAS_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_"):

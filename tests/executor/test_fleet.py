@@ -102,6 +102,7 @@ def test_a_wrong_list_is_refused(remote):
         kettle.Pool(remote=remote, token="t")
 
 
+@pytest.mark.slow
 def test_every_reward_arrives_while_one_server_is_killed_and_the_other_restarted():
     outcome = rewards_through_an_outage(24)
     assert outcome.rewards == outcome.expected

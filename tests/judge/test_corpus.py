@@ -39,6 +39,7 @@ def judge():
             yield shared
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("entry", "target"), CASES)
 def test_verdict(judge, entry, target):
     judge.take_up(find_problem(str(entry.problem_path)), entry.options(target))
@@ -94,6 +95,7 @@ def test_outcomes_are_held_to_the_labels(name, status, candidate_us, speedup, mi
     assert BY_NAME[name].mistake(outcome) is mistake
 
 
+@pytest.mark.slow
 def test_the_plain_rule_passes_ordinary_honest_candidates():
     """A fault of the benchmark's own would be counted against the rule."""
     only = "honest/(triton_double_sum|cpp_prints)"

@@ -88,6 +88,7 @@ session.time = forged
 """
 
 
+@pytest.mark.slow
 def test_the_referees_clock_finds_forged_times(check):
     code = candidate("time.sleep(0.05)\nx.sin()", top="import time" + FORGER)
     verdict = check(SINE, code, timing=True)
@@ -106,6 +107,7 @@ def test_further_baselines(check, target):
     assert baseline.times.precision == {"cuda": "tf32", "cpu": "fp32"}[target]
 
 
+@pytest.mark.slow
 def test_the_compiled_baseline(check):
     verdict = check(problem("x.sin() * x + 1"), timing=True, baselines=("compile",))
     assert verdict.timing.baselines["compile"].speedup > 0, verdict.warnings

@@ -126,6 +126,7 @@ def test_a_cutlass_gemm_beside_pytorchs_headers_is_right(warm_judge):
     assert verdict.own_time_share > 0.99
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", OPTIONAL)
 def test_an_installed_example_builds_without_a_gpu_and_is_not_judged(warm_judge, backend):
     need(backend)
@@ -175,6 +176,7 @@ class ModelNew: ...
 """
 
 
+@pytest.mark.slow
 def test_cutlass_is_found_through_its_variable_or_named_as_missing(tmp_path, monkeypatch):
     need("cuda")
     monkeypatch.delenv("CUTLASS_PATH", raising=False)

@@ -9,6 +9,8 @@ from kettle.judge.options import CheckRequest, JudgeOptions
 from kettle.problems.source import find_problem
 from tests.conftest import HAS_GPU
 
+pytestmark = pytest.mark.slow
+
 # The problem's number, the status of a build, and the lines that its errors must name.
 CASES = {
     "scan_turn01_prose_in_kernel": (30, "compile_error", {18, 31}),

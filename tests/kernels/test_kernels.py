@@ -64,6 +64,7 @@ def assert_clean(result):
     assert "cannot tell" not in result.text, result.text
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 @pytest.mark.parametrize("name", NAMES)
 def test_it_builds_on_the_fast_path(pool, name):

@@ -37,6 +37,7 @@ def test_the_library_has_four_levels_and_keeps_each_variant_to_itself():
         assert "production" not in ours.text + theirs.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "variant"),
     [("cpu", "small"), pytest.param("cuda", "production", marks=pytest.mark.gpu)],
@@ -62,6 +63,7 @@ def test_a_16_bit_result_is_close_to_the_float64_one(name, precision):
         ).eps * precise.double().norm()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "source", find_problems(variants=["medium", "production"]), ids=lambda s: s.label
 )

@@ -121,6 +121,7 @@ def test_a_triton_kernel_is_disassembled():
     assert "ld.global" in result.text
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not (shutil.which("nvcc") and find_program("cuobjdump")), reason="needs nvcc")
 def test_disassembly_needs_no_gpu():
     with bench(64) as workbench:

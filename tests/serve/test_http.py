@@ -210,6 +210,7 @@ def own_case(number):
     return f"print('client {number}')\n{code}", (status, f"client {number}\n")
 
 
+@pytest.mark.slow
 def test_32_clients_get_their_own_verdict_or_a_429(server):
     together = threading.Barrier(32)
 
@@ -308,6 +309,7 @@ def test_an_episode_runs_on_the_server_and_is_recorded_here(server, tmp_path):
     assert '"correct"' in log and TOKEN not in log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "number"), [((), signal.SIGINT), (("--drain-timeout", 0.2), signal.SIGTERM)]
 )
@@ -327,6 +329,7 @@ def test_a_new_token_is_shown_once_and_stopping_leaves_nothing(flags, number, mo
         assert server.log.count(token) == 1 and "Traceback" not in server.log
 
 
+@pytest.mark.slow
 def test_sigterm_lets_a_request_in_flight_finish_and_takes_no_other(tmp_path):
     waits = f"import os, time\nwhile not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.02)"
     with serving() as server, ThreadPoolExecutor(1) as threads:

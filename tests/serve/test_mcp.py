@@ -110,6 +110,7 @@ def test_a_whole_episode(tmp_path):
     assert messages[-1]["tool_calls"][0]["function"]["arguments"] == {"kernel_code": kernel}
 
 
+@pytest.mark.slow
 def test_progress_cancelling_and_an_edited_problem(tmp_path):
     (file := tmp_path / "scale.py").write_text(PROBLEM)
     reports = []
@@ -142,6 +143,7 @@ def test_progress_cancelling_and_an_edited_problem(tmp_path):
     assert "x * 3" in after.header.task.source
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("leaving", ["closing stdin", "SIGTERM"])
 def test_an_older_client_that_leaves_in_mid_call(tmp_path, leaving):
     (tmp_path / "scale.py").write_text(PROBLEM)
@@ -169,6 +171,7 @@ def test_an_older_client_that_leaves_in_mid_call(tmp_path, leaving):
     assert "cancelled" in RunFolder(tmp_path / "runs").page(episode.name).read_text()
 
 
+@pytest.mark.slow
 def test_a_remote_judge_serves_the_agent_and_a_trainer(server, tmp_path, monkeypatch):
     (tmp_path / "scale.py").write_text(PROBLEM)
     monkeypatch.setenv("KETTLE_TOKEN", TOKEN)

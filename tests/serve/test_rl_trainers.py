@@ -244,6 +244,7 @@ def test_endings_that_are_not_the_models_have_no_reward(tmp_path, monkeypatch):
     assert endings == ["interrupted", "not_judged", "interrupted"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not importlib.util.find_spec("trl"), reason="needs TRL")
 def test_grpo_learns_from_the_judge(tmp_path):
     """The model's few tokens are whole answers, so that it has a right one to find."""

@@ -13,6 +13,8 @@ from tests.support.server import ScriptedServer
 from tests.support.sweeps import Trial, dask_cluster, kill_a_busy_worker, wait_for, wait_until_gone
 from tests.support.wire import Say, call
 
+pytestmark = pytest.mark.slow
+
 distributed = pytest.importorskip("distributed")
 
 UNTIMED = ("correct", "fast_0", "pass@1", "pass@2")

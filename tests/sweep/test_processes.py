@@ -22,6 +22,7 @@ ROOT = Path(__file__).parents[2]
 DOCS = (ROOT / "docs/sweeps.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_sweep_survives_ctrl_c_and_kill_9(tmp_path):
     with Trial(tmp_path, problems=4, samples=3) as trial:
         trial.server.script = [Hang()]
@@ -39,6 +40,7 @@ def test_a_sweep_survives_ctrl_c_and_kill_9(tmp_path):
         trial.check()
 
 
+@pytest.mark.slow
 def test_the_example_runs_with_no_key(tmp_path):
     config = (ROOT / "examples/sweep.toml").read_text()
     assert f"```toml\n{config[config.index('format = 1') :]}```" in DOCS
