@@ -105,3 +105,12 @@ def test_only_errors_that_stock_would_meet_are_sure(message, sure):
 def test_a_name_may_come_from_a_header_that_the_split_took_away():
     error = CompilerError(message="'curandState' was not declared", file="cuda.cu", line=1)
     assert not Blame(set, opens_namespaces=False, lost_headers=True).is_sure(error)
+
+
+@pytest.mark.parametrize(
+    "message", ["'AT_CUDNN_CHECK' was not declared", "'getNumGPUs' is not a member of 'at::cuda'"]
+)
+def test_a_name_from_the_cuda_context_counts_only_where_the_source_includes_it(message):
+    error = CompilerError(message=message, file="cuda.cu", line=1)
+    blame = Blame(lambda: NAMES, opens_namespaces=False)
+    assert [blame.wants_more_headers(error, lost) for lost in (False, True)] == [False, True]

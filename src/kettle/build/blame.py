@@ -32,7 +32,7 @@ _BEYOND_CORE = re.compile(
     r"|expected namespace-name|declared void|expected constructor, destructor|TensorIndex|c10::List"
 )
 _DOUBTFUL_ON_DEVICE = re.compile(r"\b(?:c10|at|torch)::")
-_FROM_HOST_LIBRARY = re.compile(r"(make_)?cu(blas|dnn|fft|sparse|[A-Z])|CU[A-Z]|C10_|AT_")
+_FROM_HOST_LIBRARY = re.compile(r"(make_)?cu(blas|dnn|fft|sparse|[A-Z])|CU[A-Z]|C10_|AT_|TORCH_")
 _CLASH = re.compile(r"redefinition|redeclar|conflicting|ambiguous")
 _TORCH = ("torch", "at", "c10", "torch::headeronly")
 
@@ -64,8 +64,12 @@ class Blame:
         found = _unknown_name(error)
         return found is None or not self._may_exist(*found)
 
-    def wants_more_headers(self, error: CompilerError) -> bool:
-        """Whether g++ may have failed only because it had a part of torch's headers."""
+    def wants_more_headers(self, error: CompilerError, lost_context: bool = False) -> bool:
+        """Whether g++ may have failed only because it had a part of torch's headers.
+
+        `lost_context` is whether it went without the CUDAContext.h that the source includes,
+        whose names are not in the vocabulary.
+        """
         if error.line is None or _BEYOND_CORE.search(error.message):
             return "No such file" not in error.message
         if error.in_header and _CLASH.search(error.message):
@@ -73,7 +77,8 @@ class Blame:
         found = _unknown_name(error)
         if found is None or found[1] in self.removed:
             return False
-        return self._is_declared(*found) or bool(_FROM_HOST_LIBRARY.match(found[1]))
+        from_context = lost_context and bool(found[0] or _FROM_HOST_LIBRARY.match(found[1]))
+        return from_context or self._is_declared(*found)
 
     def _may_exist(self, scope: str, name: str) -> bool:
         if self.lost_headers or name in self.removed or name.startswith("__builtin"):

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kettle.build.tokens import all_tokens, include_lines, included, spell, without_includes, words
@@ -22,6 +22,7 @@ _ATEN_API = re.compile(
     r"\btorch ?:: ?(?:autograd|fft)\b|\bindexing\b|\.index(?:_put_)? ?\( ?\{"
     r"|\brequires_grad ?\((?! ?\))|(?:::|namespace torch\b.*\b) ?tensor ?[({]"
 )
+_MODULE_TYPE = re.compile(r"\b(?:py|pybind11) ?:: ?module")
 _BOUND_NAME = re.compile(r'\. ?def ?\( ?("\w+")')
 _OPERATOR_NAME = re.compile(r"(?<![.\w])(?<!->)(?<!std::)([a-z_]\w*)(?= ?\()|:: ?([a-z_]\w*)")
 _VARIANT = re.compile(r"(_symint)?(_outf?|_)?$")
@@ -35,7 +36,7 @@ _BY_USE = {
     "c10/util/Logging.h": r"D?CHECK(_(EQ|NE|L[ET]|G[ET]))?|TORCH_CHECK_(EQ|NE|L[ET]|G[ET])",
 }
 # This one brings cuBLAS, cuSPARSE and cuSOLVER, and most sources want only the current stream.
-_CONTEXT = "ATen/cuda/CUDAContext.h"
+CUDA_CONTEXT = "ATen/cuda/CUDAContext.h"
 _IN_CONTEXT = re.compile(
     r"(?i:cublas|cusparse|cusolver)\w*|get\w*(Properties|Handle|Allocator|GPUs)|warp_size"
     r"|is_available|canDeviceAccessPeer|cu\w*Complex|CUDA_[RC]_\w+|cudaDataType\w*"
@@ -63,6 +64,12 @@ def needs_everything(source: str) -> str | None:
     return None
 
 
+def shares_real_module(source: str, sources: Iterable[str]) -> str | None:
+    """A file that passes the module to another must have the same type for it."""
+    passes = _MODULE_TYPE.search(spell(all_tokens(source)))
+    return next(filter(None, map(needs_everything, sources)), None) if passes else None
+
+
 def needs_aten(source: str) -> bool:
     """Whether the core would not compile it, or would give it another meaning."""
     by_header = any(map(_ATEN_HEADER.fullmatch, included(source) - _STOOD_IN_FOR))
@@ -82,8 +89,8 @@ def with_core(source: str, torch_root: Path) -> tuple[list[str], str]:
     headers = [name for name, use in _BY_USE.items() if any(map(re.compile(use).fullmatch, used))]
     operators = include_lines(_operator_headers(spell(tokens), torch_root / "include"))
     replaced = set(_STOOD_IN_FOR)
-    if _CONTEXT in asked and not any(map(_IN_CONTEXT.fullmatch, used)):
-        replaced.add(_CONTEXT)
+    if CUDA_CONTEXT in asked and not any(map(_IN_CONTEXT.fullmatch, used)):
+        replaced.add(CUDA_CONTEXT)
         headers += ["c10/cuda/CUDAStream.h", "cuda_context.h"]
     if asked & _TORCH_UMBRELLAS:
         headers.append("torch_names.h")

@@ -14,9 +14,11 @@ from kettle.build.diagnostics import compile_errors
 from kettle.build.directory import BuildDirectory
 from kettle.build.flags import HostFlags, host_flags, host_share, include_folders, shell_words
 from kettle.build.host_headers import (
+    CUDA_CONTEXT,
     has_umbrella,
     needs_aten,
     needs_everything,
+    shares_real_module,
     with_aten,
     with_core,
 )
@@ -147,13 +149,15 @@ class UnitCompiler:
         self, part: str, lines: Sequence[str], source: str, flags: HostFlags, blame: Blame
     ) -> ObjectFile:
         """With the smallest precompiled header that serves, or else with torch's own."""
-        reason, root = needs_everything(source), self.commands.toolchain.torch.root
+        root, sources = self.commands.toolchain.torch.root, self.commands.spec.files().values()
+        reason = needs_everything(source) or shares_real_module(source, sources)
         for header in [] if reason else [ATEN] if needs_aten(source) else [CORE, ATEN]:
             added, text = with_core(source, root) if header == CORE else with_aten(source)
             command = with_own_includes(self.commands.cxx(), header)
             command += [*self.prebuilt.header_flags(header, flags), *flags.all, *_AS_HOST_CODE]
             compiled = self._compile(part, text, command, blame, [*flags.prelude, *lines, *added])
-            if not (compiled.errors and blame.wants_more_headers(compiled.errors[0])):
+            lost = header == CORE and CUDA_CONTEXT in included(source)
+            if not (compiled.errors and blame.wants_more_headers(compiled.errors[0], lost)):
                 return compiled
             reason = f"it may need the full headers ({compiled.errors[0].message[:120]})"
             if _FROM_BINDINGS.search(compiled.errors[0].message):
