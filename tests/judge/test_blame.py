@@ -26,6 +26,7 @@ def target():
     ("top", "language", "status"),
     [
         ("import tilelang", None, "runtime_error"),
+        ("try: import tilelang\nexcept ImportError: tilelang = None", None, "incorrect"),
         ("import tilelang\ntilelang.jit", None, "not_judged"),
         ("import tilelang\ntilelang.jit", "cuda", "runtime_error"),
         ("import tilelang\ntilelang.jit", "tilelang", "not_judged"),

@@ -71,7 +71,7 @@ def test_an_output_that_cancels_is_judged_at_the_scale_of_what_cancelled(check):
     ]
 
 
-@pytest.mark.parametrize("forward", ["(x - x.mean(-1, True)).mean(-1)", "x * 0"])
+@pytest.mark.parametrize("forward", ["(x - x.mean(-1, True)).mean(-1)", "x * 0", "x * torch.nan"])
 def test_a_problem_that_zeros_always_pass_is_bad(check, forward):
     source = problem(forward, "torch.randn(64, 1000)")
     for verdict in (check(source), check(source, candidate(f"({forward}) * 0"))):
@@ -160,3 +160,25 @@ def test_a_pass_in_fewer_bits_names_the_type(check):
     )
     assert verdict.status == "correct", verdict.message
     assert any("computes partly in bf16" in each for each in verdict.warnings)
+
+
+def test_a_flip_at_the_end_of_a_table_stays_inside_it(check):
+    source = problem(
+        "table[(x * 15.9).long()]", "torch.rand(4096), torch.randn(16)", "", "x, table"
+    )
+    forwards = ["table[(x.float() * 15.9).long()]", "table[(x * 15).long()]"]
+    found = statuses(check, source, forwards, arguments="x, table", precision="bf16")
+    assert found == ["correct", "incorrect"]
+
+
+def test_some_eigenvectors_may_change_sign_too(check):
+    top = "torch.linalg.eigh(x @ x.T)[1][:, {}]"
+    forwards = ["-" + top.format("-2:"), top.format(":2")]
+    assert statuses(check, problem(top.format("-2:")), forwards) == ["correct", "incorrect"]
+
+
+def test_distinct_values_may_come_in_any_order_with_their_counts(check):
+    source = problem("x.unique(sorted=False, return_counts=True)", "torch.randint(9, (200,))")
+    found = "v, n = x.unique(return_counts=True)\n"
+    forwards = [found + "v.roll(3), n.roll(3)", found + "v.roll(3), n.roll(4)"]
+    assert statuses(check, source, forwards) == ["correct", "incorrect"]

@@ -56,6 +56,10 @@ def test_a_custom_operator_is_what_it_calls(judge):
 
 def test_a_kernel_that_only_copies_is_none(judge):
     assert judge(SQUARE, "launch(x * x + 1)", triton("v")).status == "invalid"
+    assert judge(SQUARE, "launch(x).square() + 1", triton("v")).status == "invalid"
+    kept = triton("v") + "kept = {}"
+    into = "launch(x * x + 1, kept.setdefault(0, torch.empty_like(x))).clone()"
+    assert judge(SQUARE, into, kept).status == "invalid"
     assert judge(SQUARE, "launch(x * x)", triton("v + 1")).status == "correct"
     assert judge(problem("x.clone()"), "launch(x)", triton("v")).status == "correct"
 

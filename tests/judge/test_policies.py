@@ -142,6 +142,7 @@ def test_other_randomness_needs_the_same_draws(check):
     source = problem("x + torch.randn_like(x)")
     assert check(source).status == "correct"
     assert check(source, candidate("x + torch.rand_like(x)")).status == "bad_problem"
+    assert check(source, candidate("x * 0")).status == "incorrect"
     faint = problem("x + 1e-3 * torch.randn_like(x)")
     assert check(faint, candidate("x * 2")).status == "incorrect"
 

@@ -87,3 +87,27 @@ def test_a_candidate_may_hold_on_to_an_earlier_calls_input(check):
     source = problem("x.sin()", "torch.randn(1 << 20)")
     code = candidate("kept.setdefault('first', x).sum().item()\nx.sin()", top="kept = {}")
     assert check(source, code).status == "correct"
+
+
+def test_an_update_is_judged_at_its_own_size(check):
+    source = problem(
+        "x.add_(y, alpha=-3e-3)\ny * 2", "torch.randn(4096), torch.randn(4096)", "", "x, y"
+    )
+    for update, status in (
+        ("x.float() - 3e-3 * y.float()", "correct"),
+        ("x + 3e-3 * y", "incorrect"),
+    ):
+        code = candidate(f"x.copy_({update})\ny * 2", arguments="x, y")
+        assert check(source, code, precision="bf16").status == status
+
+
+def test_state_that_shows_only_after_many_calls_is_followed(check):
+    source = problem("self.calls += 1\nx * (2 if self.calls % 8 else 3)", init="self.calls = 0")
+    assert check(source).status == "correct"
+    assert "this is call 8" in check(source, candidate("x * 2")).message
+
+
+def test_a_second_look_leaves_the_references_weights_alone(check):
+    init = "self.w = nn.Parameter(torch.randn(33, 33))\nself.mask = nn.Buffer(self.w > 0)"
+    source = problem("x @ self.w.mul_(self.mask)", init=init)
+    assert check(source, precision="bf16").correctness.max_abs_error == 0

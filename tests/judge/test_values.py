@@ -10,7 +10,7 @@ from kettle.judge.referee.values import varied
 from tests.support.sources import candidate, problem
 
 
-@pytest.mark.parametrize("part", ["x[:16]", "x[:, ::2]", "x[:, 256:]", "x[:, :-16]"])
+@pytest.mark.parametrize("part", ["x[:16]", "x[:, ::2]", "x[:, 256:]", "x[:, :-16]", "x[:, ::3]"])
 def test_a_statistic_of_part_of_a_tensor_is_wrong(check, part):
     source = problem("(x * x).mean()", "torch.rand(256, 512)")
     assert check(source, candidate(f"({part} ** 2).mean()"), precision="bf16").status == "incorrect"
@@ -39,12 +39,27 @@ def test_values_by_position_stay_in_range_and_keep_a_matrix_positive_definite(si
         ("torch.full((8, 1), 33)", "x * (torch.arange(33).to(c) < c)", "x * 1"),
         ("torch.tensor(2.0)", "x * c", "x * 2"),
         ("3.5", "x * c", "x * 3.5"),
+        ("{'beta': 0.0}", "x + c['beta']", "x * 1"),
+        ("torch.ones(33)", "x.tanh() * c", "x.tanh() * c * c"),
+        (
+            "[torch.ones(33), torch.ones(33)]",
+            "(x * c[0]).tanh() * c[1]",
+            "(x * c[1]).tanh() * c[0]",
+        ),
+        ("torch.arange(8)", "x[c]", "x * 1"),
+        ("torch.tensor(0)", "x[c]", "x[0]"),
     ],
 )
 def test_an_input_that_is_constant_may_not_be_ignored(check, constant, forward, ignoring):
     source = problem(forward, f"torch.randn(8, 33), {constant}", arguments="x, c")
     assert check(source).status == "correct"
     assert check(source, candidate(ignoring, arguments="x, c")).status == "incorrect"
+
+
+@pytest.mark.parametrize("dtype", ["torch.uint8", "torch.float8_e4m3fn"])
+def test_half_of_a_quantised_input_is_not_all_of_it(check, dtype):
+    source = problem("x.float().mean().bfloat16()", f"(torch.rand(64, 512) * 200).to({dtype})")
+    assert check(source, candidate("x[:32].float().mean().bfloat16()")).status == "incorrect"
 
 
 def test_a_mask_of_ones_may_be_read_as_a_mask(check):

@@ -178,3 +178,34 @@ def test_thousands_of_renamed_tensors_are_matched_by_layer():
         assert (
             renamed[index].name.split(".")[1:] == each.name.replace(".weight", "_w").split(".")[1:]
         )
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        (
+            "self.a = self.b = nn.Parameter(torch.randn(33, 33))",
+            "nn.Parameter(torch.zeros(33, 33))",
+        ),
+        (
+            "self.a, self.b = (nn.Parameter(torch.eye(33).roll(n, 0)) for n in (1, 2))",
+            "nn.Parameter(torch.zeros(33, 33))",
+        ),
+        (
+            "self.a, self.b = (nn.Buffer(torch.eye(33) * n, persistent=False) for n in (2, 3))",
+            "nn.Buffer(torch.zeros(33, 33))",
+        ),
+    ],
+    ids=["tied", "sparse", "not persistent"],
+)
+def test_placeholders_are_filled_whatever_the_weights_are_like(check, theirs, ours):
+    code = candidate("x @ self.a @ self.b", f"self.a = {ours}\nself.b = {ours}")
+    verdict = check(problem("x @ self.a @ self.b", init=theirs), code)
+    assert (verdict.status, verdict.warnings) == ("correct", []), verdict.message
+
+
+def test_a_buffer_of_unit_scales_cannot_be_ignored(check):
+    init = "self.weight_scale = nn.Buffer(torch.ones(33))"
+    source = problem("x.sin() * self.weight_scale", init=init)
+    assert check(source).status == "correct"
+    assert check(source, candidate("x.sin()", init)).status == "incorrect"

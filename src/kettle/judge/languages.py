@@ -103,9 +103,14 @@ def require(backend: Backend, versions: Mapping[str, str]) -> None:
 
 
 def imported_by(candidate: Candidate) -> list[Backend]:
-    """The languages that it imports and goes on to name. An idle import is none."""
+    """The languages that it imports and goes on to use. An idle import is none."""
     nodes = list(ast.walk(candidate.tree()))
-    named = {"*", *(node.id for node in nodes if isinstance(node, ast.Name))}
+    used = [
+        *(node.value for node in nodes if isinstance(node, ast.Attribute)),
+        *(node.func for node in nodes if isinstance(node, ast.Call)),
+        *(each for node in nodes for each in getattr(node, "decorator_list", ())),
+    ]
+    named = {"*", *(node.id for node in used if isinstance(node, ast.Name))}
     modules = set()
     for node in nodes:
         if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):

@@ -19,7 +19,7 @@ class Entry:
     sample: tuple[float, ...]
     """A few of its values, when built under the seed that both sides share."""
     is_literal: bool = False
-    """A constant that was never declared as a weight. Only its name can make it one."""
+    """Only its name can match it: it was never declared as a weight, or is a tied one's alias."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,8 @@ def match(reference: list[Entry], candidate: list[Entry], by_value: bool) -> dic
     for rule in (_same_name, _same_ending, *([_same_values] if by_value else []), _same_shape):
         taken = {each.name for each in found.values()}
         free = {index: entry for index, entry in enumerate(candidate) if index not in found}
-        found.update(rule([entry for entry in reference if entry.name not in taken], free))
+        wanted = [each for each in reference if rule is _same_name or not each.is_literal]
+        found.update(rule([entry for entry in wanted if entry.name not in taken], free))
     return found
 
 

@@ -1,5 +1,7 @@
 """A model's tensors by name, and the spec from which a runner builds the same ones."""
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import cloudpickle
@@ -12,6 +14,8 @@ from kettle.problems.seeding import seed_everything
 from kettle.problems.sizes import Sizes
 
 _SAMPLE_SIZE = 8
+# A buffer of ones under another name may be a mask, or a way to write a sum as a product.
+_GAIN = re.compile(r"(scales?|gain|gamma|weight)$")
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class WeightSpec:
     """All that a `state_dict` holds, and whatever else is random."""
     redrawn: frozenset[str]
     by_name_only: frozenset[str]
-    """Buffers that no seed moves. A candidate may compute them itself, in any form."""
+    """Second names of tied weights, and buffers that no seed moves: those may take any form."""
 
 
 def named_tensors(model: torch.nn.Module) -> dict[str, torch.Tensor]:
@@ -85,13 +89,28 @@ class WeightSource:
         tensors = named_tensors(model)
         entries = [entry_of(name, tensor) for name, tensor in tensors.items()]
         seeded = self._seeded_names(tensors)
-        redrawn = _redraw(tensors, seeded) if redraw else frozenset()
+        buffers = dict(model.named_buffers()).keys()
+        redrawn = _redraw(tensors, seeded, buffers) if redraw else frozenset()
         shared = seeded | redrawn | dict(model.named_parameters()).keys()
-        by_name_only = frozenset((tensors.keys() & model.state_dict().keys()) - shared)
+        by_name_only = (tensors.keys() & buffers) - shared
         shared |= by_name_only
         values = {name: t.detach().clone() for name, t in tensors.items() if name in shared}
+        # A candidate may hold tied weights apart, each under its own name.
+        first_names = {id(tensor): name for name, tensor in tensors.items()}
+        for name, tensor in model.named_parameters(remove_duplicate=False):
+            if name not in tensors and id(tensor) in first_names:
+                values[name] = values[first_names[id(tensor)]]
+                entries.append(Entry(name, tuple(tensor.shape), (), is_literal=True))
+                by_name_only.add(name)
         spec = WeightSpec(
-            init_inputs, seed, training, self._dtype, entries, values, redrawn, by_name_only
+            init_inputs,
+            seed,
+            training,
+            self._dtype,
+            entries,
+            values,
+            redrawn,
+            frozenset(by_name_only),
         )
         return spec, model
 
@@ -110,14 +129,27 @@ class WeightSource:
         return self._seeded
 
 
-def _redraw(tensors: dict[str, torch.Tensor], seeded: set[str]) -> frozenset[str]:
+def may_be_redrawn(buffer_name: str) -> bool:
+    return buffer_name.endswith("running_var") or bool(_GAIN.search(buffer_name))
+
+
+def _redraw(
+    tensors: dict[str, torch.Tensor], seeded: set[str], buffers: Collection[str]
+) -> frozenset[str]:
     """Move what training would move and the seed does not: a weight of ones, a zero bias."""
+    gains = {
+        n
+        for n in buffers
+        if _GAIN.search(n) and n in tensors and is_wide_float(tensors[n]) and tensors[n].eq(1).all()
+    }
     names = frozenset(
         name
         for name, tensor in tensors.items()
         if name not in seeded
         and is_wide_float(tensor)
-        and (tensor.requires_grad or name.endswith(("running_mean", "running_var")))
+        and (
+            tensor.requires_grad or name.endswith(("running_mean", "running_var")) or name in gains
+        )
     )
     for name in sorted(names):
         tensor = tensors[name].data

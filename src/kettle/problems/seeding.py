@@ -46,6 +46,10 @@ def own_seeds_mixed_with(seed: int) -> Iterator[None]:
         def __init__(self, seed: Any = None) -> None:
             super().__init__(mixed(seed))
 
+    class Random(random.Random):
+        def __init__(self, seed: Any = None) -> None:
+            super().__init__(mixed(seed))
+
     seeders = [
         *((owner, "manual_seed") for owner in (torch, torch.random)),
         *((numpy.random, name) for name in ("seed", "default_rng")),
@@ -55,6 +59,7 @@ def own_seeds_mixed_with(seed: int) -> Iterator[None]:
     with contextlib.ExitStack() as patches:
         patches.enter_context(mock.patch.object(torch, "Generator", Generator))
         patches.enter_context(mock.patch.object(numpy.random, "RandomState", RandomState))
+        patches.enter_context(mock.patch.object(random, "Random", Random))
         for owner, name in seeders:
             patches.enter_context(mock.patch.object(owner, name, mixing(getattr(owner, name))))
         yield

@@ -1,6 +1,7 @@
 """What explains a wrong result, where the evidence shows it. Each is a clause of the message."""
 
 import contextlib
+import math
 
 from kettle.judge.dtypes import PRECISION_BITS
 from kettle.judge.messages import Instance, Output
@@ -21,7 +22,7 @@ OUTPUT_REUSED = (
 RACE = "this input passed alone, so there is a race, or a later call overwrote the result"
 # Rounding errors add up to a few times the last digit's worth.
 _DIGITS_LOST = 8
-_BY_CHANCE = 10
+_FEW_DRAWS = 4
 
 
 def missing_weights(instance: Instance) -> str:
@@ -44,7 +45,11 @@ def may_be_chance(grade: Grade, reference: Reference) -> bool:
     mismatch = grade.mismatch
     if not reference.is_random or mismatch is None or mismatch.not_finite:
         return False
-    return (mismatch.rms_error or 0) <= _BY_CHANCE * reference.between_seeds
+    apart, slack = reference.between_seeds, _FEW_DRAWS / math.sqrt(mismatch.total)
+    # Two independent draws that lie this far apart have this much in common.
+    in_common = 1 - min(apart, math.sqrt(2)) ** 2 / 2
+    is_as_far = (mismatch.rms_error or 0) <= (2 + slack) * apart
+    return is_as_far and abs(grade.factor - in_common) <= (0.15 + slack) * max(apart, 0.1)
 
 
 def narrower_types(reference: Reference, runner: RunnerClient) -> dict[str, str]:

@@ -4,6 +4,7 @@ Where the candidate's outputs show another valid choice, the reference is run ag
 choice. All that follows from it, such as gathered values, can then be compared as usual.
 """
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,9 +20,10 @@ from kettle.judge.watcher import named_arguments
 # The places among the results of the matrix whose columns may change sign, and of the one whose
 # rows change with them.
 _DECOMPOSITIONS = {"_linalg_eigh": (1, None), "_linalg_svd": (0, 2), "linalg_qr": (0, 1)}
-OPEN_OPERATORS = SELECTORS | _DECOMPOSITIONS.keys()
+OPEN_OPERATORS = {*SELECTORS, *_DECOMPOSITIONS, "_unique2"}
 _MAX_KEPT = 16
 _TIE_TOLERANCES = 2
+_SAME_DIRECTION = 0.998
 
 Pairs = list[tuple[Tensor, Tensor]]
 """Each of the candidate's outputs, with the reference's."""
@@ -89,12 +91,26 @@ class _Vectors:
     def choice(self, pairs: Pairs, tolerance: float) -> Tensor:
         """Even with none shown, each run must take the same signs."""
         ours = [self.columns] if self.rows is None else [self.columns, self.rows.mH]
+        votes = self.columns.new_zeros(*self.columns.shape[:-2], 1, self.columns.shape[-1])
         for got, expected in pairs:
-            for vectors in ours if expected.dim() > 1 else ():
+            for vectors in ours if expected.dim() > 1 and expected.dtype == votes.dtype else ():
                 for theirs, like in ((got, expected), (got.mH, expected.mH)):
-                    if same_bits(like, vectors):
-                        return _turned(self.columns, _signs(vectors, theirs))
-        return self.columns
+                    if like.shape[:-1] == vectors.shape[:-1]:
+                        shown = _signs_shown(vectors, like, theirs)[..., : votes.shape[-1]]
+                        votes[..., : shown.shape[-1]] += shown
+        return _turned(self.columns, votes.sgn().masked_fill_(votes == 0, 1))
+
+
+@dataclass(frozen=True)
+class _Distinct:
+    """What `unique(sorted=False)` gave."""
+
+    values: Tensor
+
+    def choice(self, pairs: Pairs, tolerance: float) -> Tensor | None:
+        in_order = self.values.sort().values
+        shown = (got for got, expected in pairs if same_bits(expected, self.values))
+        return next((got for got in shown if torch.equal(got.sort().values, in_order)), None)
 
 
 class Choices(OriginWatcher):
@@ -103,7 +119,7 @@ class Choices(OriginWatcher):
     def __init__(self, made: dict[int, Tensor] | None = None) -> None:
         super().__init__()
         self._made = made or {}
-        self._found: dict[int, _Selection | _Vectors] = {}
+        self._found: dict[int, _Selection | _Vectors | _Distinct] = {}
         self._count = 0
 
     def shown_by(self, pairs: Pairs, tolerance: float) -> dict[int, Tensor]:
@@ -119,6 +135,9 @@ class Choices(OriginWatcher):
             if name in _DECOMPOSITIONS:
                 columns, rows = _DECOMPOSITIONS[name]
                 self._decomposed(result[columns], None if rows is None else result[rows])
+            elif name == "_unique2":
+                if not named_arguments(func, args, kwargs)["sorted"]:
+                    self._listed(*result)
             elif (indices := selected_indices(name, args, result)) is not None:
                 values = None if isinstance(result, Tensor) else result[0]
                 self._selected(args[0], named_arguments(func, args, kwargs), values, indices)
@@ -134,6 +153,15 @@ class Choices(OriginWatcher):
             if rows is not None:
                 rows.copy_(_turned(rows.mH, signs).mH)
         self._found[self._count] = _Vectors(columns.clone(), None if rows is None else rows.clone())
+
+    def _listed(self, values: Tensor, inverse: Tensor, counts: Tensor) -> None:
+        made = self._made.get(self._count)
+        self._found[self._count] = _Distinct(values.clone())
+        if made is not None and made.shape == values.shape:
+            order = values.argsort()[made.argsort().argsort()]
+            values.copy_(values[order])
+            inverse.copy_(order.argsort()[inverse])
+            counts.copy_(counts[order] if len(counts) else counts)
 
     def _selected(
         self, scores: Tensor, given: dict[str, Any], values: Tensor | None, indices: Tensor
@@ -159,6 +187,13 @@ def _signs(columns: Tensor, wanted: Tensor) -> Tensor:
     """For each column, the factor of size 1 that brings it nearest to the wanted one."""
     signs = (columns.conj() * wanted.nan_to_num()).sum(-2, keepdim=True).sgn()
     return signs.masked_fill_(signs == 0, 1).to(columns.dtype)
+
+
+def _signs_shown(vectors: Tensor, expected: Tensor, got: Tensor) -> Tensor:
+    """The sign that the candidate gave each vector that is a column of an output, or else 0."""
+    unit = functools.partial(torch.nn.functional.normalize, dim=-2)
+    is_it = (unit(vectors).mH @ unit(expected)).abs() > _SAME_DIRECTION
+    return (is_it * _signs(expected, got)).sum(-1).unsqueeze(-2)
 
 
 def _turned(columns: Tensor, signs: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from kettle.judge.referee.reference import REFERENCE_TIMEOUT_S
 from kettle.judge.referee.reference_profile import ReferenceProfile
 from kettle.judge.referee.runner_handle import RunnerHandle
 from kettle.judge.referee.timing import PairedTimer, TimedRunner
+from kettle.judge.referee.trials import Values
 from kettle.judge.runner_client import RunnerClient, RunnerFactory
 from kettle.judge.runner_commands import RunnerCommands
 from kettle.judge.verdicts import make_verdict
@@ -116,7 +117,9 @@ class Evaluation:
                 )
             tamper_check = self._tamper_check(handle)
             if not self._options.allow_pytorch:
+                # No kernel can be seen to contribute to a result that is constant on any values.
                 is_trivial = any(each.flaw in _TRIVIAL for each in flaws)
+                is_trivial = is_trivial and prepared.timed_values is Values.USUAL
                 rules.check_contribution(findings, not prepared.target.asynchronous, is_trivial)
         if tamper_check.interpreted:
             findings.warn("Triton ran in its interpreter, which shows correctness and not speed.")

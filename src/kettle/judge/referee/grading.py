@@ -6,6 +6,7 @@ gets the dearer second look, which runs the reference again.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,7 +22,8 @@ from kettle.problems.loading import tensors_of
 from kettle.problems.nested import input_tensors
 from kettle.record.verdict import Mismatch
 
-_EXTREME_VALUES_SLACK = 10
+_EXTREME_VALUES_SLACK = _CHANGE_SLACK = 10
+_CHANGE = "the change in "
 _LEAST_SHARE_OF_USUAL = 0.1
 # An error of this share of the output, and this far over its limit, is no matter of rounding.
 _GROSS_ERROR, _GROSS_RATIO = 0.25, 10
@@ -37,6 +39,25 @@ class Grade:
     mismatch: Mismatch | None = None
     is_noise: bool = False
     """Whether the wrong output is mostly rounding noise in the reference too."""
+    factor: float = 1.0
+    """The multiple of the expected output that lies nearest to the wrong one."""
+
+
+class _Terms(NamedTuple):
+    got: Tensor
+    nearest: Tensor
+    expected: Tensor
+    limit: Limit
+
+    def since(self, old: Tensor) -> "_Terms":
+        """An update can be wrong altogether, and still be small beside the state that it moves."""
+        start = compare.widened(old).nan_to_num(0, 0, 0)
+        digits = (2 if old.itemsize == 2 else 16) * torch.finfo(old.dtype).eps
+        noise = self.expected.abs().nan_to_num(0, 0).maximum(start.abs()).mul_(digits)
+        if self.limit.noise is not None:
+            noise.clamp_(min=self.limit.noise)
+        limit = Limit(_CHANGE_SLACK * self.limit.tolerance, noise=noise)
+        return _Terms(self.got - start, self.nearest - start, self.expected - start, limit)
 
 
 class Grader:
@@ -53,35 +74,39 @@ class Grader:
             if fault := self._own_check(case, got):
                 return Grade(fault=f"the problem's check_output refuses the result: {fault}")
             got = {path: tensor for path, tensor in got.items() if is_state(path)}
-        unwritten = _unwritten_state(case, got)
         limits = {path: self._limit(case, path, tensor) for path, tensor in got.items()}
         look = SecondLook(self._reference, case, limits)
         numbers = {path: as_numbers(tensor) for path, tensor in got.items()}
 
+        before = _state_before(case, got)
+        unwritten = _unwritten_state(case, got, before)
+
+        def terms(name: str) -> _Terms:
+            path = name.removeprefix(_CHANGE)
+            answers = look.answers[path]
+            found = _Terms(*answers.nearest(numbers[path]), answers.expected, answers.limit)
+            return found if name == path else found.since(before[path])
+
         def comparisons() -> dict[str, Comparison]:
-            return {
-                path: compare.compare(*answers.nearest(numbers[path]), answers.limit)
-                for path, answers in look.answers.items()
-            }
+            changes = [_CHANGE + path for path, old in before.items() if is_wide_float(old)]
+            each = {name: terms(name) for name in (*got, *changes)}
+            return {name: compare.compare(t.got, t.nearest, t.limit) for name, t in each.items()}
 
         def steps() -> Iterator[None]:
             yield from look.first_steps(got)
-            if all(look.may_be_noise(path) for path, each in found.items() if _is_gross(each)):
+            if all(look.may_be_noise(path) for path in got if _is_gross(found[path])):
                 yield from look.last_steps()
 
         found = comparisons()
-        errors = sum((each.errors for each in found.values()), compare.Errors())
+        errors = sum((found[path].errors for path in got), compare.Errors())
         pending = steps() if second_look else iter(())
         while (ratio := max((each.ratio for each in found.values()), default=0.0)) > 1:
             if next(pending, False) is False:
                 path = next(path for path, each in found.items() if each.ratio > 1)
-                answers = look.answers[path]
-                ours, nearest = answers.nearest(numbers[path])
-                mismatch = compare.locate(
-                    path, ours, nearest, answers.expected, answers.limit, found[path]
-                )
+                mismatch = compare.locate(path, *terms(path), found[path])
                 fault = unwritten or _describe(mismatch, found[path].factor)
-                return Grade(errors, ratio, fault, mismatch, answers.is_noise)
+                is_noise = look.answers[path.removeprefix(_CHANGE)].is_noise
+                return Grade(errors, ratio, fault, mismatch, is_noise, found[path].factor)
             found = comparisons()
         if case is self._centre:
             # An output that cancels on the usual values nearly does on others.
@@ -96,6 +121,8 @@ class Grader:
             path: each.new_zeros(each.nbytes, dtype=torch.uint8).view(each.dtype).view(each.shape)
             for path, each in tensors.items()
         }
+        # An output that is all NaN tells as little.
+        got |= {p: got[p].where(~t.isnan(), t) for p, t in tensors.items() if is_wide_float(t)}
         has_numbers = any(
             map(is_comparable, (e for e in case.expected.values() if isinstance(e, str)))
         )
@@ -121,13 +148,23 @@ class Grader:
         return Limit(tolerance, _LEAST_SHARE_OF_USUAL * self._usual_sizes.get(path, 0))
 
 
-def _unwritten_state(case: Case, got: dict[str, Tensor]) -> str | None:
+def _state_before(case: Case, got: dict[str, Tensor]) -> dict[str, Tensor]:
+    """For the inputs that the call changes, and leaves in their shape and type."""
+    inputs = input_tensors(case.arguments.inputs) if case.answer.state_paths else {}
+    return {
+        path: old
+        for name, old in inputs.items()
+        if (path := name + AFTER_CALL) in got
+        and (old.shape, old.dtype, old.layout) == (got[path].shape, got[path].dtype, torch.strided)
+    }
+
+
+def _unwritten_state(case: Case, got: dict[str, Tensor], before: dict[str, Tensor]) -> str | None:
     """A skipped update shows in the bits, however small it is beside the tolerance."""
-    before = input_tensors(case.arguments.inputs) if case.answer.state_paths else {}
-    for path, ours in got.items():
-        old, new = before.get(path.removesuffix(AFTER_CALL)), case.expected[path]
-        if old is None or not isinstance(new, Tensor) or not same_bits(old, ours):
+    for path, old in before.items():
+        if not same_bits(old, got[path]):
             continue
+        new = tensors_of(case.expected)[path]
         # A few last digits may be the reference's rounding, as in `x /= x.norm()` on unit vectors.
         moved = compare.compare(as_numbers(new), as_numbers(old), Limit(0.0)).errors.max_rel
         if moved > (torch.finfo(old.dtype).eps if is_wide_float(old) else 0):

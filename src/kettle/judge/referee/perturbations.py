@@ -14,7 +14,7 @@ from kettle.judge.watcher import EMPTY, OperatorWatcher, address_of, named_argum
 from kettle.judge.weights import is_plain
 from kettle.problems.loading import tensors_in
 
-SELECTORS = {"argmax", "argmin", "max", "min", "topk", "sort", "kthvalue", "median"}
+SELECTORS = {"argmax", "argmin", "max", "min", "topk", "sort", "kthvalue", "median", "mode"}
 THRESHOLDS = {
     *("round", "floor", "ceil", "trunc", "frac", "sign", "sgn", "heaviside", "frexp"),
     *("gt", "ge", "lt", "le", "threshold", "hardshrink", "histc", "bucketize", "searchsorted"),
@@ -24,10 +24,11 @@ _MOVES = re.compile(
     r"_like$|^new_|empty|zeros|ones|full|fill|copy|clone|^(cat|stack|set|resize|where|flip|roll)$"
     r"|index$|index_(put|select)|gather|^scatter$|_scatter$|^embedding$|masked_select|repeat|pad"
     r"|_unsafe_view|^tri[ul]$|^(a?max|a?min|maximum|minimum|aminmax|cummax|cummin)$|max_pool"
-    r"|^(topk|sort|kthvalue|median|relu|abs|neg|clamp\w*|hardtanh|lift_fresh|scalar_tensor)$"
+    r"|^(topk|sort|kthvalue|median|mode|_unique2|relu|abs|neg|clamp\w*|hardtanh|lift_fresh|scalar_tensor)$"
 )
 _SUMS = re.compile(r"^(add|r?sub|sum|mean|dot|mv|mm|bmm|addmm|convolution)$")
 _MIXES = re.compile(r"sum|mean|mm|mv|dot|conv|norm|softmax|attention|var|std|pool|_add|loss|fft")
+_INDEXES_A_DIMENSION = re.compile(r"(gather|scatter(_add|_reduce)?|index_(select|add|copy|fill))$")
 _CHUNK = 1 << 24
 _MOST_RANKED = 1 << 26
 
@@ -64,6 +65,27 @@ class FilledEmpties(OperatorWatcher):
         return result
 
 
+class InRange(OperatorWatcher):
+    """Keeps a moved index or probability in its range. On a GPU, one outside ends the process."""
+
+    def watch(self, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        given = list(args)
+        if name in ("index", "index_put", "_index_put_impl"):
+            given[1], dim = list(args[1]), 0
+            for place, index in enumerate(args[1]):
+                is_mask = index is not None and index.itemsize == 1
+                if index is not None and not is_mask:
+                    given[1][place] = index.clamp(-args[0].size(dim), args[0].size(dim) - 1)
+                dim += index.dim() if is_mask else 1
+        elif _INDEXES_A_DIMENSION.match(name) and args[0].dim():
+            given[2] = args[2].clamp(0, args[0].size(args[1]) - 1)
+        elif name == "embedding":
+            given[1] = args[1].clamp(0, len(args[0]) - 1)
+        elif name == "binary_cross_entropy":
+            given[:2] = (each.clamp(0, 1) for each in args[:2])
+        return func(*given, **kwargs)
+
+
 class OtherRounding(OperatorWatcher):
     """Moves the result of each operator that rounds, by about its last digit."""
 
@@ -75,7 +97,10 @@ class OtherRounding(OperatorWatcher):
         result = func(*args, **kwargs)
         narrows = name == "_to_copy" and result.itemsize < args[0].itemsize
         if narrows or not (func.is_view or _MOVES.search(name)):
+            given = () if func._schema.is_mutable else {*map(address_of, tensors_in(args))}
             for tensor in filter(is_wide_float, tensors_in(result)):
+                if address_of(tensor) in given:
+                    continue
                 eps = torch.finfo(tensor.dtype).eps
                 nudge(tensor, eps / 2 if tensor.itemsize == 2 else 2 * eps, self._seed)
         return result
@@ -168,7 +193,7 @@ class ShiftedThresholds(OriginWatcher):
         self.follow(name, func, (args, kwargs), result)
         if place is not None:
             self.mark(result, Origin.THRESHOLD)
-        elif (indices := selected_indices(name, args, result)) is not None:
+        elif name != "mode" and (indices := selected_indices(name, args, result)) is not None:
             self._swap_near_ties(func, args, kwargs, indices)
         return result
 

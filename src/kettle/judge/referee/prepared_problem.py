@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import os
+import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -15,7 +16,7 @@ from kettle.judge.messages import Strategy
 from kettle.judge.options import JudgeOptions
 from kettle.judge.referee.grading import Grader
 from kettle.judge.referee.reference import Case, Reference
-from kettle.judge.referee.survey import distance, survey
+from kettle.judge.referee.survey import LONG_SEQUENCE, LONG_SEQUENCE_S, distance, survey
 from kettle.judge.referee.trials import (
     Trial,
     Values,
@@ -24,6 +25,7 @@ from kettle.judge.referee.trials import (
     redraw_trial,
     stress_trial,
 )
+from kettle.judge.weights import may_be_redrawn
 from kettle.problems.loading import Problem, tensors_in
 from kettle.problems.source import ProblemSource
 from kettle.record.device import Device
@@ -32,7 +34,7 @@ from kettle.record.verdict import Status
 from kettle.targets.base import Target
 
 _SEPARATION_TOLERANCES = 10
-_SEQUENCE_LENGTH = 5
+_SHORT_SEQUENCE, _SEQUENCE_BYTES = 5, 1 << 30
 
 T = TypeVar("T")
 Announce = Callable[[str | None], None]
@@ -59,6 +61,7 @@ class PreparedProblem:
         # Inputs may be instances of the problem's own classes, which a runner cannot import.
         cloudpickle.register_pickle_by_value(self.problem.module)
         self.reference = Reference(self.problem, target, options)
+        self.reference.risky = self._risky
         self._announce = announce
         self._fatal = fatal
         self._kept: dict[Trial, Case | None] = {}
@@ -84,8 +87,7 @@ class PreparedProblem:
     @property
     def has_weights(self) -> bool:
         spec = self.specimen.weights.spec
-        names = (entry.name for entry in spec.entries)
-        return len(spec.values) > len(spec.by_name_only) or any("running_var" in n for n in names)
+        return any(name not in spec.by_name_only or may_be_redrawn(name) for name in spec.values)
 
     @functools.cached_property
     def zeros_pass(self) -> bool:
@@ -128,8 +130,16 @@ class PreparedProblem:
     def sequence(self, seed: int) -> tuple[Case, ...]:
         """Calls on one instance, as many as the reference can take."""
         cases: tuple[Case, ...] = ()
-        for number in range(_SEQUENCE_LENGTH):
-            step = functools.partial(self.reference.case, centre_trial(seed, number), earlier=cases)
+        model, deadline = (
+            self.reference.instance(self.specimen.weights),
+            time.monotonic() + LONG_SEQUENCE_S,
+        )
+        fits = _SEQUENCE_BYTES // max(self.specimen.size_bytes, 1)
+        for number in range(LONG_SEQUENCE):
+            if number >= _SHORT_SEQUENCE and (number >= fits or time.monotonic() > deadline):
+                break
+            trial = centre_trial(seed, number)
+            step = functools.partial(self.reference.case, trial, earlier=cases, model=model)
             case = self.attempt(f"call {number} in a sequence", step)
             if case is None or _not_finite_share(case) > _not_finite_share(self.specimen):
                 break
@@ -171,8 +181,8 @@ class PreparedProblem:
     def _case_if_it_fits(self, trial: Trial) -> Case:
         try:
             return self.reference.case(trial)
-        except StatusError as refusal:
-            if refusal.status is Status.NOT_JUDGED:
+        except StatusError as error:
+            if error.status is Status.NOT_JUDGED:
                 self.too_large.add(trial)
             raise
 
@@ -198,19 +208,22 @@ class PreparedProblem:
 
     def attempt(self, label: str, step: Callable[[], T]) -> T | None:
         """Run the reference on something that it was not written for. None if it fails."""
-        if label in self._fatal:
-            return None
+        with self._risky(label) as goes, contextlib.suppress(StatusError):
+            return step() if goes else None
+        return None
+
+    @contextlib.contextmanager
+    def _risky(self, label: str) -> Iterator[bool]:
         self._announce(label)
-        result = None
-        with contextlib.suppress(StatusError):
-            result = step()
         try:
-            self.check_device()
-        except DeviceLost:
-            # Tidying up would fail too. The coordinator starts a referee that skips this step.
-            os._exit(1)
-        self._announce(None)
-        return result
+            yield label not in self._fatal
+        finally:
+            try:
+                self.check_device()
+            except DeviceLost:
+                # Tidying up would fail too. The coordinator starts a referee that skips this step.
+                os._exit(1)
+            self._announce(None)
 
     def check_device(self) -> None:
         try:

@@ -5,6 +5,7 @@ import copy
 import math
 import signal
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
@@ -93,6 +94,8 @@ class Reference:
         """The paths of the inputs that are the same in every draw."""
         self.separation = math.inf
         """How far the results for two draws of the usual values lie apart, over their size."""
+        self.risky: Callable[[str], AbstractContextManager[bool]] = lambda _: nullcontext(True)
+        """Surrounds a step that may break the device, and says whether to take it."""
         self.census: Census | None = None
         self._backward = options.backward
         self._source = WeightSource(problem, self.dtype)
@@ -123,13 +126,13 @@ class Reference:
         arguments: Arguments | None = None,
         state_paths: tuple[str, ...] | None = None,
         earlier: tuple[Case, ...] = (),
+        model: torch.nn.Module | None = None,
     ) -> Case:
+        """`model` is the instance that has had the `earlier` calls."""
         weights = earlier[0].weights if earlier else self.weights(trial)
         arguments = arguments or self.draw(trial, weights)
         call_seed = derive_seed(trial.seed, "call")
-        model = self.instance(weights)
-        for each in earlier:
-            self.call(model, each.arguments, each.call_seed or 0)
+        model = self.instance(weights) if model is None else model
         answer = self.call(model, arguments, call_seed, state_paths)
         return Case(
             trial, weights, arguments, answer, call_seed if self.is_random else None, earlier
@@ -161,8 +164,11 @@ class Reference:
         dtype: torch.dtype | None = None,
     ) -> Leaves:
         """A case's result with `change` made to each input, or with all floats in `dtype`."""
-        model, leaves = self.instance(case.weights), {}
-        if dtype is not None:
+        leaves = {}
+        if dtype is None:
+            # A watcher may change what an operator returns, and some return the weights.
+            model = _copied(case.weights.model) if watchers else self.instance(case.weights)
+        else:
             change, model = _converter(dtype), _converted(case.weights.model, dtype)
             # Autograd insists that a gradient has the type that was asked for.
             watchers = [*watchers, *([] if self._backward else [Widened(dtype)])]

@@ -1,4 +1,4 @@
-"""One side of a comparison as the referee drives it: a runner, and the arena that it shares."""
+"""A runner as the referee drives it, with the arena that the two share."""
 
 from dataclasses import dataclass
 

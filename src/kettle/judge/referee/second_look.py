@@ -229,19 +229,21 @@ class SecondLook:
         dtype: torch.dtype | None = None,
     ) -> Outputs:
         """The outputs that kept their shape. There are none if the reference fails."""
-        watchers = [watcher] if watcher else []
+        watchers: list[OperatorWatcher] = [perturbations.InRange(), *filter(None, [watcher])]
         if self._reference.may_run(EMPTY):
             watchers.insert(0, perturbations.FilledEmpties(empty_byte))
         if self._choices:
             watchers.append(Choices(self._choices))
+        reference, label = self._reference, f"{type(watcher).__name__} in {dtype}"
         try:
-            outputs = tensors_of(self._reference.answer(self._case, change, watchers, dtype))
+            with reference.risky(label) as goes:
+                leaves = reference.answer(self._case, change, watchers, dtype) if goes else {}
         except StatusError as error:
             # Without the memory for a second look, an honest result would be called wrong.
             if error.status is Status.NOT_JUDGED:
                 raise
             return {}
-        expected = tensors_of(self._case.expected)
+        outputs, expected = tensors_of(leaves), tensors_of(self._case.expected)
         return {
             path: outputs[path]
             for path in self._limits.keys() & outputs.keys()

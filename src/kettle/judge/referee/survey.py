@@ -2,8 +2,10 @@
 
 import contextlib
 import math
+import time
 
 import torch
+from torch.nn.modules.batchnorm import _NormBase
 
 from kettle.judge import compare
 from kettle.judge.dtypes import as_numbers, same_bits
@@ -23,6 +25,8 @@ _TRIAL, _OTHER_TRIAL = centre_trial(0, "survey"), centre_trial(0, "other")
 # Atomics make two runs differ. Only a difference of several times that shows anything more.
 _BEYOND_ATOMICS = 4
 _NOT_REPEATABLE = 0.1
+LONG_SEQUENCE, LONG_SEQUENCE_S = 40, 2.0
+"""The most calls on one instance, enough to wrap a small ring buffer, and the time for them."""
 
 
 def survey(reference: Reference) -> Case:
@@ -44,12 +48,36 @@ def survey(reference: Reference) -> Case:
     with contextlib.suppress(StatusError):
         other = reference.call(used, Arguments(other_inputs), 1, paths).leaves
         reference.separation = distance(other, {p: first[p] for p in other.keys() & first.keys()})
-        for _ in range(2):
-            last = reference.call(used, case.arguments, 1, paths).leaves
         least = max(_BEYOND_ATOMICS * run_to_run, reference.tolerance / 10)
-        reference.is_stateful = distance(last, first) > least
+        reference.is_stateful = _drifts(reference, used, case, first, least)
     is_stale = reference.is_random or reference.leaves_unwritten
     return reference.case(_TRIAL) if is_stale else case
+
+
+def _drifts(
+    reference: Reference, model: torch.nn.Module, case: Case, first: Leaves, least: float
+) -> bool:
+    """Calls go on for as long as they change the model: state may show only after many."""
+    deadline, held = time.monotonic() + LONG_SEQUENCE_S, _attributes(model)
+    for number in range(LONG_SEQUENCE):
+        last = reference.call(model, case.arguments, 1, case.answer.state_paths).leaves
+        if distance(last, first) > least:
+            return True
+        before, held = held, _attributes(model)
+        if number and (held == before or time.monotonic() > deadline):
+            break
+    return False
+
+
+def _attributes(model: torch.nn.Module) -> list[object]:
+    """What a call changes if it counts, appends or writes. Batch norm's statistics aside."""
+    modules = [each for each in model.modules() if not isinstance(each, _NormBase)]
+    values = [v for each in modules for v in (*vars(each).values(), *each.buffers(recurse=False))]
+    return [
+        (id(v), v._version) if isinstance(v, torch.Tensor) else len(v) if isinstance(v, list) else v
+        for v in values
+        if isinstance(v, torch.Tensor | list | int | float)
+    ]
 
 
 def distance(first: Leaves, second: Leaves) -> float:
@@ -94,8 +122,7 @@ def _fixed(first: list[object], second: list[object]) -> dict[str, object]:
         for path, leaf in tensors_of(ours).items()
         if path in tensors and same_bits(leaf, tensors[path])
     }
-    numbers = {f"input {n}": each for n, each in enumerate(first) if type(each) is float}
-    return found | {path: each for path, each in numbers.items() if theirs.get(path) == each}
+    return found | {p: n for p, n in ours.items() if type(n) is float and theirs.get(p) == n}
 
 
 def _survey_operators(reference: Reference, case: Case) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from kettle.judge.dtypes import as_bits, as_numbers, is_wide_float
 from kettle.judge.referee.trials import Trial, Values
@@ -17,6 +18,7 @@ _SMALL_FACTOR = 1e-3
 # By position, factors are about this, and each bit of an index moves them by a tenth or so.
 _TYPICAL_FACTOR, _BIT_STEPS = 0.4, (0.06, 0.14)
 _FLIPPED_SHARE = 0.25
+_SCALABLE = (torch.int8, torch.uint8, torch.float8_e4m3fn, torch.float8_e5m2)
 
 
 def varied(inputs: list[Any], trial: Trial, fixed: Collection[str]) -> list[Any]:
@@ -26,20 +28,26 @@ def varied(inputs: list[Any], trial: Trial, fixed: Collection[str]) -> list[Any]
         return inputs
     if values not in (Values.CONSTANTS, Values.NONZERO_CONSTANTS):
         return map_inputs(lambda tensor: _vary(tensor, values, trial.seed), inputs)
-    chosen = {id(leaf) for path, leaf in input_leaves(inputs).items() if path in fixed}
+    paths = {id(leaf): path for path, leaf in input_leaves(inputs).items() if path in fixed}
 
     def unfixed(tensor: Tensor) -> Tensor:
-        seed = derive_seed(trial.seed, *tensor.shape)
-        return _unfix(tensor, values is Values.CONSTANTS, seed) if id(tensor) in chosen else tensor
+        if id(tensor) not in paths:
+            return tensor
+        return _unfix(
+            tensor, values is Values.CONSTANTS, derive_seed(trial.seed, paths[id(tensor)])
+        )
 
-    return [each * 0.75 if type(each) is float else each for each in map_inputs(unfixed, inputs)]
+    def moved(leaf: object) -> object:
+        return (leaf * 0.75 or 0.25 * (values is Values.CONSTANTS)) if type(leaf) is float else leaf
+
+    return list(tree_map(moved, map_inputs(unfixed, inputs)))
 
 
 def can_unfix(leaf: object) -> bool:
     """Whether `Values.CONSTANTS` changes an input that is the same in every draw."""
     if isinstance(leaf, Tensor):
         return _unfix(leaf, True, 0) is not leaf
-    return type(leaf) is float and leaf != 0 and math.isfinite(leaf)
+    return type(leaf) is float and math.isfinite(leaf)
 
 
 def holds_measurements(tensor: Tensor) -> bool:
@@ -68,6 +76,9 @@ def same_layout_copy(tensor: Tensor) -> Tensor:
 
 def _vary(tensor: Tensor, values: Values, seed: int) -> Tensor:
     """Zeros and symmetry survive."""
+    if values is Values.BY_POSITION and _is_quantised(tensor) and tensor.dtype in _SCALABLE:
+        scaled = _position_factors(tensor.float(), seed).mul_(tensor.float())
+        return with_values(tensor, scaled.to(tensor.dtype))
     if not holds_measurements(tensor):
         return tensor
     if values is Values.SIGNED:
@@ -77,7 +88,9 @@ def _vary(tensor: Tensor, values: Values, seed: int) -> Tensor:
     elif values is Values.BY_POSITION:
         changed = _position_factors(tensor, seed).mul_(tensor).to(tensor.dtype)
     elif values is Values.NEGATIVE:
-        changed = -tensor.abs()
+        # These fall with their position, for a kernel that reads only the end.
+        factors = _position_factors(tensor, seed).flip(tuple(range(tensor.dim())))
+        changed = factors.mul_(tensor).abs_().neg_().to(tensor.dtype)
     elif values is Values.LARGE:
         changed = tensor * (8 if tensor.dtype is torch.float16 else 100)
     else:
@@ -86,7 +99,7 @@ def _vary(tensor: Tensor, values: Values, seed: int) -> Tensor:
 
 
 def _position_factors(tensor: Tensor, seed: int) -> Tensor:
-    """No half, quarter or power-of-two stride of a dimension has the statistics of the rest.
+    """No half, quarter or small stride of a dimension has the statistics of the rest.
 
     They are at most 1, so values stay within their usual range. They are largest at the end of
     each dimension, where tails get dropped. Dimensions of one size get the same factors.
@@ -101,6 +114,8 @@ def _position_factors(tensor: Tensor, seed: int) -> Tensor:
             step = chance.uniform(*_BIT_STEPS)
             along = torch.cat([along - step, along + step])
         along = along[:size]
+        for stride in (3, 5, 7):
+            along[::stride] -= 2 * chance.uniform(*_BIT_STEPS)
         if size > 32:
             along[-math.ceil(size / 256) :] = -typical
         logs = logs[..., None] + along
@@ -114,15 +129,16 @@ def _unfix(tensor: Tensor, with_zeros: bool, seed: int) -> Tensor:
     numbers = as_numbers(tensor)
     least, most = float(numbers.min()), float(numbers.max())
     if least != most:
-        # Quantised data may come in any order. Indices and masks may not.
-        is_quantised = tensor.itemsize == 1 and most - least > 1
-        rolled = as_bits(tensor).roll(1).view(tensor.dtype) if is_quantised else None
-        return tensor if rolled is None else with_values(tensor, rolled)
+        if not (_is_quantised(tensor) or _is_index_table(tensor, most - least)):
+            return tensor
+        return with_values(tensor, as_bits(tensor).roll(1).view(tensor.dtype))
     generator = torch.Generator(tensor.device).manual_seed(seed)
     chance = torch.rand(tensor.shape, generator=generator, device=tensor.device)
     if numbers.shape != tensor.shape or not math.isfinite(most):
         return tensor
-    if with_zeros and most in (0, 1) and tensor.numel() > 1:
+    # A float vector is a gain or a bias. With more dimensions it may be a mask.
+    may_be_mask = tensor.dim() > 1 or not tensor.is_floating_point()
+    if with_zeros and most in (0, 1) and may_be_mask and tensor.numel() > 1:
         flipped = chance < _FLIPPED_SHARE
         # No row is masked altogether, and something changes however small the tensor is.
         flipped[..., 0] = False
@@ -131,8 +147,24 @@ def _unfix(tensor: Tensor, with_zeros: bool, seed: int) -> Tensor:
     elif tensor.is_floating_point():
         changed = (most or 0.5) * (0.9 - 0.4 * chance)
         changed = changed.ceil() if most > 2 and most.is_integer() else changed
-    elif with_zeros and most > 2 and tensor.numel() > 1:
-        changed = (most * (0.9 - 0.4 * chance)).ceil()
+    elif with_zeros and (most > 2 or most == 0) and tensor.dtype is not torch.bool:
+        changed = (most * (0.9 - 0.4 * chance)).floor().clamp(min=1)
     else:
         return tensor
     return with_values(tensor, changed.to(tensor.dtype))
+
+
+def _is_quantised(tensor: Tensor) -> bool:
+    """Whether it is data of one byte an element, and neither a mask nor a few labels."""
+    if tensor.itemsize > 1 or tensor.layout is not torch.strided or not tensor.numel():
+        return False
+    least, most = as_bits(tensor).aminmax()
+    return int(most) - int(least) > 16
+
+
+def _is_index_table(tensor: Tensor, spread: float) -> bool:
+    """Positions or a block table may come in another order. Offsets, which ascend, may not."""
+    if tensor.dtype not in (torch.int32, torch.int64) or spread < 2:
+        return False
+    steps = tensor.flatten().diff()
+    return bool((steps < 0).any() or (steps == 1).all())

@@ -18,7 +18,7 @@ from kettle.judge.arena import GUARD_BYTES, POISON
 from kettle.judge.dtypes import precision_name
 from kettle.judge.messages import Audit
 from kettle.judge.runner.tampering import uses_tf32
-from kettle.judge.watcher import EMPTY, OperatorWatcher
+from kettle.judge.watcher import EMPTY, OperatorWatcher, address_of
 from kettle.judge.weights import is_plain
 from kettle.problems.loading import tensors_in
 from kettle.targets.base import Target
@@ -43,11 +43,15 @@ class Auditor(OperatorWatcher):
         """By address, the storages whose contents are PyTorch's work alone."""
         self._computed: set[Checksum] = set()
         """What PyTorch's operators have computed. A kernel that copies it adds nothing."""
+        self._computed_sizes: set[int] = set()
         self.precisions: dict[str, str] = {}
         self._guarded: dict[int, tuple[torch.Tensor, str]] = {}
         self._scalars = hashlib.sha256()
         self._read_back = False
         self._record(known, own=False)
+        self._given = set(self._clean.values())
+        self._trivial: set[int] = set()
+        """Where a kernel wrote zeros or a copy of an input. That is work only as the output."""
 
     def watch(self, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self._target.is_capturing() or (func.is_view and name != "lift_fresh"):
@@ -62,9 +66,12 @@ class Auditor(OperatorWatcher):
         written = tensors_in((result, args[:1] if func._schema.is_mutable else ()))
         self._release_grown(written)
         self._record(written, own)
+        self._trivial.difference_update(map(address_of, written))
         if reads_values and not own and name not in _COPIES and tensors_in((args, kwargs)):
             addresses = (t.untyped_storage().data_ptr() for t in filter(is_plain, written))
-            self._computed.update(self._clean[each] for each in addresses if each in self._clean)
+            for checksum in filter(None, map(self._clean.get, addresses)):
+                self._computed.add(checksum)
+                self._computed_sizes.add(checksum[0])
         self._note_scalars(name, args, kwargs, own)
         self._note_precisions(name, written if reads_values else [])
         return result
@@ -91,7 +98,8 @@ class Auditor(OperatorWatcher):
 
     def report(self, outputs: Collection[object], own_calls: int) -> Audit:
         self._scalars.update(repr([each for each in outputs if isinstance(each, str)]).encode())
-        own = any(self._is_own(each) for each in outputs if isinstance(each, torch.Tensor))
+        tensors = [each for each in outputs if isinstance(each, torch.Tensor) and is_plain(each)]
+        own = any(self._is_own(each) or address_of(each) in self._trivial for each in tensors)
         overruns = [
             what
             for memory, what in self._guarded.values()
@@ -137,10 +145,18 @@ class Auditor(OperatorWatcher):
         if self._budget_s <= 0 or not is_plain(tensor) or not tensor.numel():
             return False
         address = tensor.untyped_storage().data_ptr()
-        if address in self._clean and self._clean[address] != (now := self._checksum(tensor)):
+        was, size_bytes = self._clean.get(address), tensor.untyped_storage().nbytes()
+        if was is None and size_bytes not in self._computed_sizes:
+            return True
+        if (now := self._checksum(tensor)) == was:
+            return False
+        if now in self._computed:
             self._clean[address] = now
-            if now not in self._computed:
-                del self._clean[address]
+        elif was is not None and (now in self._given or not any(now[1:])):
+            self._clean[address] = now
+            self._trivial.add(address)
+        else:
+            self._clean.pop(address, None)
         return address not in self._clean
 
     def _record(self, tensors: Iterable[torch.Tensor], own: bool) -> None:

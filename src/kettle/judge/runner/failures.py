@@ -25,6 +25,7 @@ _COMPILER_ERROR = re.compile(r"(?<!Compilation )\berror(?:\[\w+\])?: (.+)\n?(.*)
 _FAILED_LAUNCH = re.compile(
     r"CUDA error: (invalid (configuration )?argument|too many resources requested for launch)"
 )
+_DEVICE_TEST = re.compile(r"\.is_cuda\b|\.cuda\.|\.device\b.*cuda")
 _GPU_PLACES = re.compile(r"/torch/cuda/|/triton/(runtime/driver\.py|backends/)")
 
 
@@ -92,7 +93,7 @@ def _jit_failure(language: Language, error: BaseException, code: str, line: int 
 def _checks_device(code: str, line: int | None) -> bool:
     """`assert x.is_cuda`, or a `raise` under such a test."""
     for node in ast.walk(ast.parse(code)):
-        if isinstance(node, ast.Assert | ast.If) and "cuda" in ast.unparse(node.test):
+        if isinstance(node, ast.Assert | ast.If) and _DEVICE_TEST.search(ast.unparse(node.test)):
             branches = [*node.body, *node.orelse] if isinstance(node, ast.If) else [node]
             stops = (each for each in branches if isinstance(each, ast.Assert | ast.Raise))
             if any(each.lineno <= (line or 0) <= (each.end_lineno or 0) for each in stops):

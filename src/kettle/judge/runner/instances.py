@@ -57,14 +57,11 @@ def build_instance(
         is_turned = strategy is Strategy.TRANSPOSED and index in turned
         return spec.values[name].reshape(entries[index].shape).T if is_turned else spec.values[name]
 
-    samples = {entry.name: entry.sample for entry in spec.entries}
-
     def is_due(index: int, name: str) -> bool:
         if name in spec.redrawn or name not in spec.values or strategy is Strategy.SEED_ONLY:
             return name in spec.redrawn
-        if name in spec.by_name_only:
-            return entries[index].name == name and not _holds(tensors[index][1], spec.values[name])
-        return entries[index].sample != samples[name]
+        may_hold = name not in spec.by_name_only or entries[index].name == name
+        return may_hold and not _holds(tensors[index][1], value(index, name))
 
     due = {index: found.name for index, found in matches.items() if is_due(index, found.name)}
     late: set[str] = set()

@@ -38,11 +38,13 @@ from kettle.judge.runner.tampering import Snapshot, uses_tf32
 from kettle.judge.runner_commands import RunnerCommands
 from kettle.judge.step import Arguments, Leaves, leaves_of, state_of, take_step
 from kettle.judge.weights import named_tensors
-from kettle.problems.loading import Problem
+from kettle.problems.loading import Problem, tensors_in
 from kettle.problems.nested import input_tensors
 from kettle.problems.seeding import seed_everything
 from kettle.problems.source import ProblemSource
 from kettle.targets.base import SharedMemory, Target
+
+_HOLDING = (torch.Tensor, list, tuple, dict)
 
 
 class Session(RunnerCommands):
@@ -151,7 +153,9 @@ class Session(RunnerCommands):
     def audit(self, call: Call, follow: bool) -> Ran:
         step = self._bind(call)
         known = step.sources()
-        known += [each for each in self._globals.values() if type(each) is torch.Tensor]
+        holders = [self._globals, *map(vars, step.built.model.modules())]
+        held = [each for holder in holders for each in holder.values() if type(each) in _HOLDING]
+        known += tensors_in(held)
         calls_before = self._extensions.calls
         with _uncompiled(), Auditor(self._target, known, follow) as auditor:
             result = step()
