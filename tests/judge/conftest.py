@@ -10,7 +10,7 @@ from kettle.problems.source import ProblemSource
 IMPORTS = "import torch, torch.nn as nn, torch.nn.functional as F\n"
 
 
-@pytest.fixture(request="session")
+@pytest.fixture(scope="session")
 def warm_judge():
     with Judge(None, JudgeOptions()) as judge:
         yield judge
