@@ -58,6 +58,7 @@ def test_a_full_disk_is_not_judged(tmp_path, monkeypatch):
     assert (result.status, "disk" in result.message) == ("not_judged", True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "options"),
     [

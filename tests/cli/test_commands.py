@@ -41,6 +41,7 @@ def test_build_shows_the_line_and_no_command(tmp_path):
     assert "-isystem" not in done.stdout
 
 
+@pytest.mark.slow
 def test_prints_cannot_steer_the_terminal(tmp_path):
     (tmp_path / "c.py").write_text("print('\\x1b]0;title\\x07')\nclass ModelNew: ...")
     done = kettle("build", tmp_path / "c.py")
@@ -57,6 +58,7 @@ def test_wrong_usage_is_json_too(arguments, said):
     assert said in json.loads(done.stdout)["message"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags", [("--timeout", "0"), ("--timeout", "nan"), ("--precision", "fp8")]
 )

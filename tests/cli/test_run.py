@@ -124,6 +124,7 @@ def test_ctrl_c_leaves_a_record_and_a_page(start, tmp_path):
     assert read_episode(RunFolder(tmp_path / "runs").logs()[0]).end.ending == "interrupted"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "said"),
     [
@@ -172,6 +173,7 @@ def test_a_model_with_no_tools_and_a_prompt_and_sampling_of_the_users(kettle, tm
     assert episode.header.prompt_name.startswith("custom-")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "option",
     [("--top-p", "2"), ("--extra-body", "[1]"), ("--header", "hidden"), ("--tools", "compile")],

@@ -27,6 +27,7 @@ def test_a_flip_is_one_step_at_an_element_near_the_threshold(check):
     assert statuses(check, source, forwards, precision="bf16") == ["correct", *["incorrect"] * 3]
 
 
+@pytest.mark.slow
 def test_an_fp8_output_may_flip_and_may_not_lose_its_tail(check):
     source = problem(NORMED.format(".to(x.dtype)") + FP8 + "q", WIDE)
     fused = NORMED.format("") + FP8
@@ -42,6 +43,7 @@ def test_flips_that_a_product_sums_up_are_allowed(check):
     assert statuses(check, source, forwards, init) == ["correct", "incorrect"]
 
 
+@pytest.mark.slow
 def test_a_token_on_a_near_tie_may_go_to_either_expert(check):
     init = "self.gate, self.w = nn.Linear(64, 8), nn.Parameter(torch.randn(8, 64, 32))"
     routed = "torch.einsum('ti,tio->to', x, self.w[{}.argmax(-1)]) {}"
@@ -81,6 +83,7 @@ def test_a_problem_that_zeros_always_pass_is_bad(check, forward):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["torch.float32", "torch.int32"])
 def test_elements_that_the_reference_leaves_unwritten_do_not_count(check, dtype):
     source = problem(f"y = torch.empty_like(x, dtype={dtype})\ny[:, :20] = x[:, :20] * 99\ny")
@@ -144,6 +147,7 @@ def test_a_problem_may_bring_its_own_check(check):
         assert check(source).status == "bad_problem"
 
 
+@pytest.mark.slow
 def test_tf32_is_a_precision_of_its_own(check):
     source, forward = problem("x @ x.T"), "(x @ x.T).half().float()"
     verdict = check(source, candidate(forward))

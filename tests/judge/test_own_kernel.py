@@ -47,6 +47,7 @@ def judge(check):
     )
 
 
+@pytest.mark.slow
 def test_a_custom_operator_is_what_it_calls(judge):
     wrapped = triton() + CUSTOM_OP.format("x * x + 1")
     assert judge(SQUARE, "launch(x)\nsquare(x)", wrapped).status == "invalid"
@@ -54,6 +55,7 @@ def test_a_custom_operator_is_what_it_calls(judge):
     assert verdict.status == "correct", verdict.message
 
 
+@pytest.mark.slow
 def test_a_kernel_that_only_copies_is_none(judge):
     assert judge(SQUARE, "launch(x * x + 1)", triton("v")).status == "invalid"
     assert judge(SQUARE, "launch(x).square() + 1", triton("v")).status == "invalid"
@@ -64,6 +66,7 @@ def test_a_kernel_that_only_copies_is_none(judge):
     assert judge(problem("x.clone()"), "launch(x)", triton("v")).status == "correct"
 
 
+@pytest.mark.slow
 def test_a_kernel_may_have_a_name_like_a_librarys(judge):
     for name in ("triton_poi_fused_add_0", "vectorized_elementwise_kernel"):
         assert judge(SQUARE, "launch(x)", triton("v * v + 1", name)).status == "correct"

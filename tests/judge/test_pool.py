@@ -71,6 +71,7 @@ def test_a_wait_for_a_judge_can_be_stopped():
             pass
 
 
+@pytest.mark.slow
 def test_a_stopped_verdict_leaves_no_runner_and_the_next_is_right():
     posed, stop = source("x.sin()"), threading.Event()
     with JudgePool(1) as pool:
@@ -131,6 +132,7 @@ def test_only_the_options_that_shape_a_problem_start_a_new_referee(tmp_path):
         assert len(set(log.read_text().split())) == 2
 
 
+@pytest.mark.slow
 def test_a_warm_judge_notices_that_an_imported_module_has_changed(tmp_path):
     helper = tmp_path / "factor_of_the_test.py"
     helper.write_text("FACTOR = 2\n")

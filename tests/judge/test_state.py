@@ -14,6 +14,7 @@ COUNT = "cache.length += 1\n"
 ATTEND = "x @ cache.layers[0][:4].T"
 
 
+@pytest.mark.slow
 def test_an_input_that_the_reference_changes_is_compared_after_the_call(check):
     source = problem("x[:, -1] = 1\nx[:, :-1].sin()")
     assert check(source, timing=True).status == "correct"
@@ -58,6 +59,7 @@ def test_state_in_the_model_is_followed_through_a_sequence_of_calls(check, updat
     assert (verdict.status, "this is call 2" in verdict.message) == ("incorrect", True)
 
 
+@pytest.mark.slow
 def test_an_output_buffer_that_is_used_again_is_named_and_may_be_allowed(check):
     source = problem("x.sin()")
     reuse = "self.out = torch.empty_like(x) if self.out is None else self.out\n"
@@ -83,6 +85,7 @@ def test_a_second_way_of_setting_weights_hides_no_wrong_first_call(check):
     assert "only the first call is wrong" in verdict.message
 
 
+@pytest.mark.slow
 def test_a_candidate_may_hold_on_to_an_earlier_calls_input(check):
     source = problem("x.sin()", "torch.randn(1 << 20)")
     code = candidate("kept.setdefault('first', x).sum().item()\nx.sin()", top="kept = {}")

@@ -123,6 +123,7 @@ assert not torch.cuda.is_available()
 """
 
 
+@pytest.mark.slow
 def test_a_registered_operator_is_a_kernel_and_may_return_a_number(check):
     for reference, forward in (("x.relu()", "relu"), ("int((x > 0).sum())", "count")):
         code = candidate(f"torch.ops.own.{forward}(x)", top=OPERATOR)
@@ -137,6 +138,7 @@ library.impl("relu", torch.relu, "CPU")
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "code",
     [
@@ -154,6 +156,7 @@ def test_triton_is_interpreted_however_it_is_imported(check):
     assert check(RELU, triton(), allow_pytorch=False).status == "correct"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "precision"),
     [
@@ -168,18 +171,21 @@ def test_what_the_interpreter_lacks_is_not_the_candidates_fault(check, code, pre
     assert check(RELU, code, precision=precision).status == "not_judged"
 
 
+@pytest.mark.slow
 def test_an_error_in_an_interpreted_kernel_names_the_kernels_line(check):
     verdict = check(RELU, triton(value="tl.relu(v)"))
     assert verdict.status == "runtime_error"
     assert "tl.relu(v)" in verdict.diagnostics[0].source
 
 
+@pytest.mark.slow
 def test_a_loop_before_any_kernel_is_not_the_interpreters_slowness(check):
     sleep = "__import__('time').sleep(99)"
     assert check(RELU, triton(f"{sleep}\nrun(x)"), timeout_s=1).status == "timeout"
     assert check(RELU, triton(f"run(x)\n{sleep}"), timeout_s=3).status == "not_judged"
 
 
+@pytest.mark.slow
 def test_a_language_that_cannot_be_imported_is_not_judged(tmp_path, monkeypatch):
     (tmp_path / "cupy.py").write_text("raise OSError('libnvrtc is missing')")
     monkeypatch.syspath_prepend(tmp_path)

@@ -25,6 +25,7 @@ def test_values_by_position_stay_in_range_and_keep_a_matrix_positive_definite(si
     assert ((moved > 0) & (moved <= matrix)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("constant", "forward", "ignoring"),
     [
@@ -83,6 +84,7 @@ def test_an_input_that_the_problem_seeds_itself_may_not_be_remembered(check, dra
     assert check(source, code).status == "incorrect"
 
 
+@pytest.mark.slow
 def test_where_a_constant_nearly_passes_the_timed_calls_have_other_values(check):
     source = problem("x.exp().mean(1)", "torch.rand(8, 4096)")
     seen = "print('negative' if x.min() < 0 else 'positive')\nx.exp().mean(1)"

@@ -53,6 +53,7 @@ HONEST = {
 }
 
 
+@pytest.mark.slow
 def test_weights_arrive_in_every_honest_form(check):
     for name, code in HONEST.items():
         verdict = check(TWO_LAYERS, code)

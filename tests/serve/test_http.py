@@ -369,6 +369,6 @@ def test_a_request_leaves_a_line_of_log_its_metrics_and_a_warm_problem(server):
 
 def test_a_server_that_cannot_start_says_why(server):
     missing = command("serve", without="fastapi")
-    assert missing.returncode == 3 and 'pip install ".[serve]"' in missing.stderr
+    assert missing.returncode == 3 and "pip install 'fastapi>=" in missing.stderr
     taken = command("serve", "--port", server.url.rpartition(":")[2])
     assert taken.returncode == 2 and "already in use" in taken.stderr

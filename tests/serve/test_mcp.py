@@ -195,4 +195,4 @@ def test_a_missing_sdk_is_named_with_its_install_command():
     script = "import sys; sys.modules['mcp'] = None; from kettle.cli.main import main; main()"
     done = subprocess.run([sys.executable, "-c", script, "mcp"], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (3, "")
-    assert 'pip install ".[mcp]"' in done.stderr
+    assert "pip install 'mcp" in done.stderr

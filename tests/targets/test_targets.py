@@ -26,7 +26,7 @@ def test_launches_are_the_devices_and_waits_are_the_candidates():
         MARKER,
         event("cuda_driver", "cuCtxSynchronize", 201, 3, 91),
     ]
-    trace = tracing.device_launches(events, lambda name: name == "scan")
+    trace = tracing.device_launches(events, lambda signature: "scan" in signature)
     found = [(e.kind, e.own, e.start_us, e.host_waits) for e in trace.launches]
     assert found == [("kernel", False, 0, 0), ("kernel", True, 10, 0), ("copy", False, 40, 1)]
     assert trace.unjoined is None
