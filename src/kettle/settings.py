@@ -6,8 +6,7 @@ Each is read when a pool or a judge is made and not at import, so a program can 
 import os
 from pathlib import Path
 
-from kettle.record.errors import StatusError
-from kettle.record.verdict import Status
+from kettle.record.errors import usage_error
 
 TOKEN_VARIABLE = "KETTLE_TOKEN"
 
@@ -26,7 +25,7 @@ def outage_s() -> int:
     """How long requests wait for a server to come back, when all of them are down."""
     given = os.environ.get("KETTLE_OUTAGE_SECONDS", "").strip() or "300"
     if not (given.isdecimal() and len(given) < 10):
-        raise StatusError(Status.BAD_PROBLEM, "KETTLE_OUTAGE_SECONDS must be a whole number.")
+        raise usage_error("KETTLE_OUTAGE_SECONDS must be a whole number.")
     return int(given)
 
 

@@ -19,7 +19,7 @@ from kettle.problems.source import find_problem
 from kettle.record.base import Record
 from kettle.record.bench import Backend, Task
 from kettle.record.episode import Episode
-from kettle.record.errors import StatusError
+from kettle.record.errors import StatusError, usage_error
 from kettle.record.events import Header, Limits, format_for
 from kettle.record.folder import RunFolder
 from kettle.record.log import EpisodeLog
@@ -46,7 +46,7 @@ def run_episode(
 ) -> Episode:
     """Raises StatusError, before any model call, for wrong usage, a bad problem or no device."""
     if plan.tool_set == SINGLE_TURN and plan.limits.turns not in (None, 1):
-        raise StatusError(Status.BAD_PROBLEM, "single-turn has one turn; leave out --max-turns.")
+        raise usage_error("single-turn has one turn; leave out --max-turns.")
     problem, judge = find_problem(plan.problem), judge_options(plan)
     with (
         closing(open_provider(plan.model, os.environ)) as provider,
@@ -96,7 +96,7 @@ def judge_options(plan: Plan) -> JudgeOptions:
         return plan.judge
     if plan.judge.target not in ("auto", target):
         message = f"The {plan.backend} back end runs on the {target} target; change one of them."
-        raise StatusError(Status.BAD_PROBLEM, message)
+        raise usage_error(message)
     return plan.judge.model_copy(update={"target": target})
 
 

@@ -12,9 +12,8 @@ from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta
 from jinja2.sandbox import SandboxedEnvironment
 
 from kettle.record.base import Record
-from kettle.record.errors import StatusError
+from kettle.record.errors import StatusError, usage_error
 from kettle.record.text import normalise, read_source
-from kettle.record.verdict import Status
 
 FilePath = str | os.PathLike[str]
 TextOrFile = str | os.PathLike[str]
@@ -145,4 +144,4 @@ def _compiled(template: str) -> Template:
 
 
 def _mistake(message: str) -> StatusError:
-    return StatusError(Status.BAD_PROBLEM, f"{message}.")
+    return usage_error(f"{message}.")

@@ -8,13 +8,13 @@ from typing import Any, get_args
 
 from kettle.agent import best_known
 from kettle.judge.bundle import read_bundled
-from kettle.record.errors import StatusError
+from kettle.record.errors import usage_error
 from kettle.record.events import ModelReply, ToolCall
 from kettle.record.folder import LOG_NAME, RunFolder
 from kettle.record.log import read_episode
 from kettle.record.text import read_source
 from kettle.record.toml_text import Mistakes, parse
-from kettle.record.verdict import Status, TargetName
+from kettle.record.verdict import TargetName
 
 BUILT_IN = Path(__file__).parent / "replays"
 
@@ -45,10 +45,9 @@ def find_replay(name: str) -> dict[TargetName, list[ModelReply]]:
     if not path.exists():
         names = sorted({stem.removesuffix("-cpu").removesuffix("-cuda") for stem in built_in})
         names.append(best_known.NAME)
-        raise StatusError(
-            Status.BAD_PROBLEM,
+        raise usage_error(
             f"There is no replay {name}: give a replay file, an episode's folder or a built-in "
-            f"name ({', '.join(names)}); an absolute path is written replay//path.",
+            f"name ({', '.join(names)}); an absolute path is written replay//path."
         )
     return dict.fromkeys(_TARGETS, read_replay(path))
 
@@ -62,7 +61,7 @@ def read_replay(path: Path) -> list[ModelReply]:
         if not turns:
             raise Mistakes("it has no turns")
     except Mistakes as mistake:
-        raise StatusError(Status.BAD_PROBLEM, f"{path}: {mistake}.") from None
+        raise usage_error(f"{path}: {mistake}.") from None
     return turns
 
 

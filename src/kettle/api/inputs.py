@@ -14,10 +14,10 @@ from kettle.judge.candidate import Candidate
 from kettle.judge.files import read_candidate
 from kettle.judge.options import BaselineName, JudgeOptions, TargetChoice
 from kettle.problems.source import ProblemSource, find_problem
-from kettle.record.errors import StatusError, describe_errors
+from kettle.record.errors import describe_errors, usage_error
 from kettle.record.text import MAX_SOURCE_BYTES, normalise
 from kettle.record.units import format_bytes
-from kettle.record.verdict import Precision, Status
+from kettle.record.verdict import Precision
 
 T = TypeVar("T", int, str)
 
@@ -85,7 +85,7 @@ def resolve_problem(given: Given | ProblemSource) -> ProblemSource:
         return find_problem(found)
     if len(found.text) > MAX_SOURCE_BYTES:
         message = f"The problem is over the limit of {format_bytes(MAX_SOURCE_BYTES)}."
-        raise StatusError(Status.BAD_PROBLEM, message)
+        raise usage_error(message)
     return ProblemSource(name=found.name, text=normalise(found.text))
 
 
@@ -113,5 +113,5 @@ def _text_or_path(given: Given, what: str) -> Source | str:
     path = os.fspath(given)
     if not path or _IN_NO_NAME.search(path) or len(os.path.basename(path)) > _MAX_NAME_CHARS:
         message = f"The {what} {path[:60]!r} is no file's name: wrap source text in kettle.Source."
-        raise StatusError(Status.BAD_PROBLEM, message)
+        raise usage_error(message)
     return path

@@ -27,16 +27,15 @@ def score(
     """Score runs: correctness, fast_p, speedup, pass@k and cost, and how the runs differ."""
     from json import dumps
 
-    from kettle.record.errors import StatusError
+    from kettle.record.errors import usage_error
     from kettle.record.escaping import showable
     from kettle.record.folder import RunFolder
-    from kettle.record.verdict import Status
     from kettle.score.run import read_runs
     from kettle.score.scores import read_parts, score_run
     from kettle.score.tables import as_csv, as_table
 
     if json and csv:
-        raise StatusError(Status.BAD_PROBLEM, "--json and --csv exclude each other; give one.")
+        raise usage_error("--json and --csv exclude each other; give one.")
     parts = read_parts(by or [])
     scores = score_run(read_runs([RunFolder(each) for each in folders]), parts)
     if json:

@@ -9,7 +9,7 @@ from pathlib import Path
 from kettle.compat.results import as_result
 from kettle.compat.run_folder import RESULTS_NAME, Sample
 from kettle.problems.source import ProblemSource
-from kettle.record.errors import StatusError
+from kettle.record.errors import StatusError, usage_error
 from kettle.record.replacing import replace_file
 from kettle.record.verdict import Status, Verdict
 
@@ -25,7 +25,7 @@ class AuditFolder:
         foreign = os.path.lexists(self.results) and not self._verdicts.is_dir()
         if foreign or root.resolve() == run.resolve():
             message = f"{self.results} is the place of KernelBench's own results: change --out."
-            raise StatusError(Status.BAD_PROBLEM, message)
+            raise usage_error(message)
         with _writing(root):
             self._verdicts.mkdir(parents=True, exist_ok=True)
 
@@ -39,7 +39,7 @@ class AuditFolder:
         except (OSError, ValueError, KeyError, TypeError):
             return None
         reason = f"has format {fields['format']} and this kettle reads up to {_VERDICT_FORMAT}"
-        raise StatusError(Status.BAD_PROBLEM, f"{path} {reason}; upgrade kettle.")
+        raise usage_error(f"{path} {reason}; upgrade kettle.")
 
     def keep(self, sample: Sample, key: str, verdict: Verdict) -> None:
         _replace(self._verdict_path(sample, key), verdict.model_dump_json())

@@ -11,9 +11,8 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from kettle.problems.catalogue import leading_id
 from kettle.problems.source import ProblemSource, find_problems
-from kettle.record.errors import StatusError
+from kettle.record.errors import usage_error
 from kettle.record.units import format_bytes
-from kettle.record.verdict import Status
 
 RESULTS_NAME = "eval_results.json"
 _ANY_CASE = "".join(f"[{letter}{letter.upper()}]" for letter in RESULTS_NAME)
@@ -43,15 +42,15 @@ def find_samples(folder: Path, level: int | None) -> list[Sample]:
     try:
         named = [(_SAMPLE.fullmatch(path.name), path) for path in folder.iterdir()]
     except OSError as error:
-        raise _usage_error(f"Cannot read the run's folder {folder}: {error.strerror}.") from None
+        raise usage_error(f"Cannot read the run's folder {folder}: {error.strerror}.") from None
     found = [Sample(int(m[1]), int(m[2]), int(m[3]), path) for m, path in named if m]
     samples = sorted(each for each in found if level in (None, each.level))
     if not samples:
         pattern = f"level_{'L' if level is None else level}_problem_P_sample_S_kernel.py"
-        raise _usage_error(f"{folder} has no file named {pattern}.")
+        raise usage_error(f"{folder} has no file named {pattern}.")
     if len(levels := sorted({each.level for each in samples})) > 1:
         listed = ", ".join(map(str, levels))
-        raise _usage_error(f"{folder} has candidates for levels {listed}: choose one with --level.")
+        raise usage_error(f"{folder} has candidates for levels {listed}: choose one with --level.")
     _require_distinct(((each.problem, each.number), each.path.name) for each in samples)
     return samples
 
@@ -63,7 +62,7 @@ def find_level(checkout: str, samples: list[Sample]) -> dict[int, ProblemSource]
     problems = [(id_, each) for each in sources if (id_ := leading_id(each.name)) is not None]
     _require_distinct((id_, each.path or each.name) for id_, each in problems)
     if unknown := {each.problem for each in samples} - dict(problems).keys():
-        raise _usage_error(f"Level {level} of {checkout} has no problem {min(unknown)}.")
+        raise usage_error(f"Level {level} of {checkout} has no problem {min(unknown)}.")
     return dict(problems)
 
 
@@ -73,7 +72,7 @@ def read_published(folder: Path) -> dict[tuple[int, int], Published]:
     path = max(folder.glob(_ANY_CASE), default=folder / RESULTS_NAME)
     try:
         if path.stat().st_size > _MAX_RESULTS_BYTES:
-            raise _usage_error(f"{path} is over the limit of {format_bytes(_MAX_RESULTS_BYTES)}.")
+            raise usage_error(f"{path} is over the limit of {format_bytes(_MAX_RESULTS_BYTES)}.")
         fields = json.loads(path.read_bytes())
         if isinstance(fields, dict):
             # Early versions of KernelBench kept one entry for a problem, with no list.
@@ -82,13 +81,13 @@ def read_published(folder: Path) -> dict[tuple[int, int], Published]:
     except FileNotFoundError:
         return {}
     except OSError as error:
-        raise _usage_error(f"Cannot read {path}: {error.strerror}.") from None
+        raise usage_error(f"Cannot read {path}: {error.strerror}.") from None
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "its top"
-        raise _usage_error(f"{path} is not KernelBench's: at {place}, {first['msg']}.") from None
+        raise usage_error(f"{path} is not KernelBench's: at {place}, {first['msg']}.") from None
     except (ValueError, RecursionError) as error:
-        raise _usage_error(f"{path} is not JSON: {error}.") from None
+        raise usage_error(f"{path} is not JSON: {error}.") from None
     return {(id_, each.sample_id): each for id_, listed in entries.items() for each in listed}
 
 
@@ -96,8 +95,4 @@ def _require_distinct(named: Iterable[tuple[object, str]]) -> None:
     seen: dict[object, str] = {}
     for numbers, name in named:
         if seen.setdefault(numbers, name) != name:
-            raise _usage_error(f"{seen[numbers]} and {name} have the same numbers: remove one.")
-
-
-def _usage_error(message: str) -> StatusError:
-    return StatusError(Status.BAD_PROBLEM, message)
+            raise usage_error(f"{seen[numbers]} and {name} have the same numbers: remove one.")

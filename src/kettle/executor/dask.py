@@ -13,7 +13,7 @@ from kettle import __version__
 from kettle.executor.base import REMOTE_SIZE, Executor, PerProcess
 from kettle.executor.request import R, Request
 from kettle.judge.pool import JudgePool
-from kettle.record.errors import StatusError, missing_extra
+from kettle.record.errors import StatusError, missing_extra, usage_error
 from kettle.record.verdict import Status
 from kettle.sandbox.environment import withheld
 from kettle.sandbox.stopping import check_for_stop, result_of
@@ -98,7 +98,7 @@ class _Connection:
             client = untyped(self._address, timeout=_CONNECT_S, set_as_default=False)
         except ValueError as error:
             message = f"The scheduler is not an address such as tcp://10.0.0.5:8786: {error}."
-            raise StatusError(Status.BAD_PROBLEM, message) from None
+            raise usage_error(message) from None
         except OSError:
             message = f"The Dask scheduler at {self._address} does not answer."
             raise StatusError(Status.NOT_JUDGED, message) from None

@@ -23,7 +23,7 @@ from kettle.executor.protocol import (
     read_token,
 )
 from kettle.executor.request import R, Request
-from kettle.record.errors import StatusError
+from kettle.record.errors import StatusError, usage_error
 from kettle.record.verdict import Status
 from kettle.sandbox.stopping import result_of
 from kettle.settings import TOKEN_VARIABLE, server_token
@@ -163,4 +163,4 @@ def read_url(url: str) -> str:
         "The server's URL is not valid: write it like http://127.0.0.1:8765, "
         f"and put the token in {TOKEN_VARIABLE}."
     )
-    raise StatusError(Status.BAD_PROBLEM, message)
+    raise usage_error(message)

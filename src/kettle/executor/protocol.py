@@ -5,7 +5,7 @@ import re
 from pydantic import PositiveInt
 
 from kettle.record.base import Record
-from kettle.record.errors import StatusError
+from kettle.record.errors import usage_error
 from kettle.record.text import MAX_SOURCE_BYTES
 from kettle.record.verdict import Status
 
@@ -43,5 +43,5 @@ def read_token(text: str, origin: str) -> str:
     token = text.removeprefix("\ufeff").strip()
     if not re.fullmatch(r"[!-~]{1,1000}", token):
         message = f"{origin} must hold the server's token: one word of printable ASCII."
-        raise StatusError(Status.BAD_PROBLEM, message)
+        raise usage_error(message)
     return token

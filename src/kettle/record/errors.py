@@ -24,6 +24,11 @@ class StatusError(Exception):
         return StatusError, (self.status, str(self), self.diagnostics)
 
 
+def usage_error(message: str) -> StatusError:
+    """What the user gave is wrong. It has the status, and so the exit code, of a bad problem."""
+    return StatusError(Status.BAD_PROBLEM, message)
+
+
 def verdict_of(error: StatusError) -> Verdict:
     return Verdict(status=error.status, message=str(error), diagnostics=error.diagnostics)
 

@@ -20,12 +20,11 @@ from typing import NamedTuple
 
 from kettle import __version__
 from kettle.record.episode import Episode
-from kettle.record.errors import StatusError
+from kettle.record.errors import usage_error
 from kettle.record.folder import LOG_NAME, RunFolder
 from kettle.record.log import LogError, read_episode
 from kettle.record.replacing import replace_file
 from kettle.record.rows import EpisodeRow, require_plausible, row_of
-from kettle.record.verdict import Status
 
 Stamp = tuple[int, int]
 """A log's size, and its time of change in nanoseconds."""
@@ -64,7 +63,7 @@ def log_stamps(folder: RunFolder) -> dict[str, Stamp]:
         return {}
     except OSError as error:
         message = f"{episodes} cannot be read ({error.strerror})."
-        raise StatusError(Status.BAD_PROBLEM, message) from None
+        raise usage_error(message) from None
     for name in names:
         try:
             status = os.stat(f"{episodes}/{name}/{LOG_NAME}")

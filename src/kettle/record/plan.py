@@ -7,11 +7,11 @@ from pydantic import PositiveInt
 
 from kettle.record.base import Record
 from kettle.record.bench import Backend
-from kettle.record.errors import StatusError
+from kettle.record.errors import usage_error
 from kettle.record.events import FORMAT
 from kettle.record.folder import RunFolder
 from kettle.record.replacing import replace_file
-from kettle.record.verdict import Precision, Status, TargetName
+from kettle.record.verdict import Precision, TargetName
 
 
 class Planned(Record):
@@ -54,7 +54,7 @@ def read_plan(folder: RunFolder) -> SweepPlan | None:
         reason = f"cannot be read ({error.strerror})"
     except (ValueError, RecursionError):
         reason = "is damaged, or is not a sweep's plan; restore it or move it away"
-    raise StatusError(Status.BAD_PROBLEM, f"{folder.plan} {reason}.")
+    raise usage_error(f"{folder.plan} {reason}.")
 
 
 def write_plan(folder: RunFolder, plan: SweepPlan) -> None:

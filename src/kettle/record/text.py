@@ -3,9 +3,8 @@
 import codecs
 from pathlib import Path
 
-from kettle.record.errors import StatusError
+from kettle.record.errors import usage_error
 from kettle.record.units import format_bytes
-from kettle.record.verdict import Status
 
 MAX_SOURCE_BYTES = 1 << 20
 
@@ -17,10 +16,10 @@ def read_source(path: Path, what: str) -> str:
             data = file.read(MAX_SOURCE_BYTES + 1)
     except OSError as error:
         message = f"Cannot read the {what} {path}: {error.strerror}."
-        raise StatusError(Status.BAD_PROBLEM, message) from error
+        raise usage_error(message) from error
     if len(data) > MAX_SOURCE_BYTES:
         message = f"The {what} {path} is over the limit of {format_bytes(MAX_SOURCE_BYTES)}."
-        raise StatusError(Status.BAD_PROBLEM, message)
+        raise usage_error(message)
     return normalise(_decode(data))
 
 

@@ -11,11 +11,10 @@ from kettle import __version__
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource, find_problems
 from kettle.record.bench import Task
-from kettle.record.errors import StatusError, describe_errors
+from kettle.record.errors import StatusError, describe_errors, usage_error
 from kettle.record.events import Header
 from kettle.record.folder import RunFolder
 from kettle.record.log import LogError, read_header
-from kettle.record.verdict import Status
 
 UNKNOWN_DEVICE = "unknown"
 
@@ -48,7 +47,9 @@ class RejudgePlan:
 
 def plan_rejudge(run: RunFolder, out: RunFolder, terms: NewTerms) -> RejudgePlan:
     if os.path.realpath(run.root) == os.path.realpath(out.root) or out.plan.exists():
-        raise _usage(f"{out.root} is a run of its own, which must stay as it is; change --out.")
+        raise usage_error(
+            f"{out.root} is a run of its own, which must stay as it is; change --out."
+        )
     headers, options, unreadable = {}, {}, {}
     for log in run.logs():
         name = log.parent.name
@@ -60,7 +61,9 @@ def plan_rejudge(run: RunFolder, out: RunFolder, terms: NewTerms) -> RejudgePlan
         except ValidationError as error:
             unreadable[name] = f"its options are unknown ({describe_errors(error, 'judge')[:-1]})"
     if not headers:
-        raise _usage(f"{run.root} holds no episode that can be read; give the folder of a run.")
+        raise usage_error(
+            f"{run.root} holds no episode that can be read; give the folder of a run."
+        )
     tasks = [header.task for header in headers.values()]
     problems = zip(headers, _problems(tasks, terms), strict=True)
     jobs = {name: RejudgeJob(name, problem, options[name]) for name, problem in problems}
@@ -73,7 +76,7 @@ def stored_options(options: JudgeOptions) -> dict[str, Any]:
 
 
 def other_terms(out: RunFolder, what: str) -> StatusError:
-    return _usage(f"{out.root} holds verdicts {what}, which must not be mixed; change --out.")
+    return usage_error(f"{out.root} holds verdicts {what}, which must not be mixed; change --out.")
 
 
 def _options(header: Header, terms: NewTerms) -> JudgeOptions:
@@ -107,7 +110,7 @@ def _match(task: Task, namesakes: list[ProblemSource], terms: NewTerms) -> Probl
     ]
     if len(found) != 1:
         where = ", ".join(terms.problems) or "the library"
-        raise _usage(
+        raise usage_error(
             f"The run has the problem {task.problem}, and {where} has "
             f"{len(found) or 'none'} of that name and level; say where it is with --problems."
         )
@@ -122,9 +125,11 @@ def _devices_so_far(out: RunFolder, jobs: dict[str, RejudgeJob]) -> set[str]:
         try:
             header, job = read_header(log), jobs.get(log.parent.name)
         except LogError as error:
-            raise _usage(f"{error} Delete that log, or change --out.") from None
+            raise usage_error(f"{error} Delete that log, or change --out.") from None
         if header.rejudged is None:
-            raise _usage(f"{out.root} is a run of its own, which must stay as it is; change --out.")
+            raise usage_error(
+                f"{out.root} is a run of its own, which must stay as it is; change --out."
+            )
         if header.task.device == UNKNOWN_DEVICE:
             continue
         if header.rejudged.kettle != __version__:
@@ -135,7 +140,3 @@ def _devices_so_far(out: RunFolder, jobs: dict[str, RejudgeJob]) -> set[str]:
             raise other_terms(out, f"on another source or size of {job.problem.name}")
         devices.add(header.task.device)
     return devices
-
-
-def _usage(message: str) -> StatusError:
-    return StatusError(Status.BAD_PROBLEM, message)

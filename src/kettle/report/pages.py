@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from kettle.record.episode import Episode
-from kettle.record.errors import StatusError
+from kettle.record.errors import StatusError, usage_error
 from kettle.record.folder import RunFolder
 from kettle.record.index import PageWriter
 from kettle.record.log import read_episode
@@ -54,7 +54,7 @@ def write_report(*folders: RunFolder, out: RunFolder | None = None) -> Report:
         out.root.resolve()
     ]:
         message = f"{out.root} is a run, whose own report would be replaced; change --out."
-        raise StatusError(Status.BAD_PROBLEM, message)
+        raise usage_error(message)
     present = _pages_present(out)
 
     def pages(index: int) -> PageWriter:

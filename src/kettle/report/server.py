@@ -14,10 +14,9 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
-from kettle.record.errors import StatusError
+from kettle.record.errors import StatusError, usage_error
 from kettle.record.folder import RunFolder
 from kettle.record.index import log_stamps
-from kettle.record.verdict import Status
 from kettle.report.pages import write_report
 from kettle.report.rendering import script_of
 
@@ -42,7 +41,7 @@ class ReportServer(socketserver.ThreadingTCPServer):
         except (OSError, TypeError) as error:
             cause = getattr(error, "strerror", error)
             message = f"Cannot listen on {host}, port {port} ({cause}); change --host or --port."
-            raise StatusError(Status.BAD_PROBLEM, message) from None
+            raise usage_error(message) from None
         self.local = _is_loopback(str(self.server_address[0]))
 
     @property

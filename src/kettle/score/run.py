@@ -6,14 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kettle.record.errors import StatusError
+from kettle.record.errors import StatusError, usage_error
 from kettle.record.events import BEST_KNOWN
 from kettle.record.folder import RunFolder
 from kettle.record.index import PageWriter, read_index
 from kettle.record.log import lacks_a_whole_line
 from kettle.record.plan import read_plan
 from kettle.record.rows import NOT_BEGUN, EpisodeRow, describe_sampling, planned_row
-from kettle.record.verdict import Status
 
 _MAX_NAMED = 3
 
@@ -59,7 +58,7 @@ def read_runs(
 def run_names(folders: Sequence[RunFolder]) -> list[str]:
     """Each folder's name, with as many of its parents as it takes to tell them all apart."""
     if len({os.path.realpath(folder.root) for folder in folders}) < len(folders):
-        raise StatusError(Status.BAD_PROBLEM, "A run is given twice; give each run once.")
+        raise usage_error("A run is given twice; give each run once.")
     paths = [Path(os.path.abspath(folder.root)).parts for folder in folders]
     depth = 1
     while len({path[-depth:] for path in paths}) < len(paths) and depth < max(map(len, paths)):
@@ -85,7 +84,7 @@ def read_run(folder: RunFolder, pages: PageWriter | None = None) -> Run:
         if name not in begun and name not in unreadable:
             rows.append(planned_row(planned))
     if not rows and not unreadable:
-        raise StatusError(Status.BAD_PROBLEM, _why_no_run(folder.root))
+        raise usage_error(_why_no_run(folder.root))
     if inner := _inner_runs(folder.root):
         notes.append(f"Runs in folders of their own are not counted: {_few(inner)}.")
     _tell_namesakes_apart(rows)

@@ -6,8 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from kettle.record.base import Record
-from kettle.record.errors import StatusError
-from kettle.record.verdict import Status
+from kettle.record.errors import usage_error
 from kettle.score.differences import Difference, differences
 from kettle.score.groups import (
     AGENT_SETTINGS,
@@ -52,7 +51,7 @@ def read_parts(texts: Iterable[str]) -> list[str]:
     for name in names:
         if name not in ("run", "model", *PARTS, *SETTINGS):
             message = f"--by {name!r} is not known; choose from model, {', '.join(PARTS)}."
-            raise StatusError(Status.BAD_PROBLEM, message)
+            raise usage_error(message)
     return names
 
 

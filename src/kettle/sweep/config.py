@@ -21,11 +21,11 @@ from kettle.agent.tool_sets import name_tool_set
 from kettle.executor.http import read_url
 from kettle.judge.options import BaselineName, TargetChoice
 from kettle.record.bench import Backend
-from kettle.record.errors import StatusError
+from kettle.record.errors import StatusError, usage_error
 from kettle.record.events import BEST_KNOWN, Tokens
 from kettle.record.text import read_source
 from kettle.record.toml_text import Mistakes, parse
-from kettle.record.verdict import Precision, Status
+from kettle.record.verdict import Precision
 from kettle.sweep.tables import AnyCase, Many, Some, Table, Text, validate
 from kettle.tools.registry import TOOLS
 
@@ -242,4 +242,4 @@ def read_config(path: Path) -> Config:
             raise Mistakes(f"it has format {version} and {reads}; upgrade kettle")
         return validate(Config, text, document)
     except Mistakes as mistakes:
-        raise StatusError(Status.BAD_PROBLEM, f"{path}: {mistakes}.") from None
+        raise usage_error(f"{path}: {mistakes}.") from None

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from kettle.record.errors import StatusError
+from kettle.record.errors import StatusError, usage_error
 from kettle.record.folder import RunFolder
 from kettle.record.verdict import Status
 from kettle.sweep.circuit_breaker import CircuitBreaker
@@ -33,7 +33,7 @@ def unwritable(folder: RunFolder, error: OSError) -> StatusError:
         message = f"The disk of {folder.root} is full; make room, and run the same command."
         return StatusError(Status.NOT_JUDGED, message)
     message = f"{folder.root} cannot be written ({error.strerror}); change --out."
-    return StatusError(Status.BAD_PROBLEM, message)
+    return usage_error(message)
 
 
 @contextlib.contextmanager
@@ -50,12 +50,10 @@ def hold(folder: RunFolder) -> Iterator[None]:
         except BlockingIOError:
             holder = os.pread(lock.fileno(), 200, 0).decode(errors="replace") or "just started"
             message = f"Another sweep ({holder}) is writing {folder.root}; wait, or change --out."
-            raise StatusError(Status.BAD_PROBLEM, message) from None
+            raise usage_error(message) from None
         except OSError as error:
             message = f"{folder.root} cannot be locked ({error.strerror}), so two sweeps could pay"
-            raise StatusError(
-                Status.BAD_PROBLEM, f"{message} for one episode; change --out."
-            ) from None
+            raise usage_error(f"{message} for one episode; change --out.") from None
         with contextlib.suppress(OSError):
             lock.truncate(0)
             lock.write(f"process {os.getpid()} on {socket.gethostname()}".encode())

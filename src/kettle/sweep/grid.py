@@ -18,11 +18,11 @@ from kettle.judge.languages import LANGUAGES
 from kettle.judge.options import JudgeOptions
 from kettle.problems.sizes import derive_seed
 from kettle.problems.source import ProblemSource, find_problems, require_distinct
-from kettle.record.errors import StatusError
+from kettle.record.errors import StatusError, usage_error
 from kettle.record.events import Limits
 from kettle.record.folder import slug
 from kettle.record.plan import Planned
-from kettle.record.verdict import Status, TargetName
+from kettle.record.verdict import TargetName
 from kettle.sweep.config import DEFAULT_PROMPT, Config, ModelTable, ProblemTable, PromptTable
 from kettle.targets.devices import visible_gpus
 
@@ -70,7 +70,7 @@ class Grid:
         ]
         if (count := math.prod(map(len, axes)) * config.samples) > MAX_EPISODES:
             message = f"The config has {count:,} episodes, over the limit of {MAX_EPISODES:,}."
-            raise StatusError(Status.BAD_PROBLEM, message)
+            raise usage_error(message)
         found = []
         replays = {model.name: self.replay(model) for model in config.models if model.is_replay}
         for problem, precision, backend, tools, prompt, model in itertools.product(*axes):
@@ -90,7 +90,7 @@ class Grid:
             ]
         if not found:
             message = f"{config.models[0].model} plays none of the selected problems."
-            raise StatusError(Status.BAD_PROBLEM, message)
+            raise usage_error(message)
         return found
 
     def problem(self, planned: Planned) -> ProblemSource:
@@ -157,7 +157,7 @@ def lay_out(config: Config, base: Path, stored_seed: int | None) -> Grid:
     present = {each.variant.lower() for each in sources if each.variant}
     if absent := [name for name in config.variants if name.lower() not in present]:
         message = f"None of the selected problems has the variant {absent[0]}."
-        raise StatusError(Status.BAD_PROBLEM, message)
+        raise usage_error(message)
     problems = {problem_section(each.name, each.level, each.variant): each for each in sources}
     seed = next(each for each in (config.seed, stored_seed, secret_seed()) if each is not None)
     prompts = {each.name: each for each in (_prompt(table, base) for table in config.prompts)}
@@ -185,7 +185,7 @@ def _target(config: Config) -> TargetName:
         asked.add(config.judge.target)
     if len(asked) > 1:
         message = "A sweep has one target, and this one needs both cuda and cpu"
-        raise StatusError(Status.BAD_PROBLEM, f"{message}; change backends or judge.target.")
+        raise usage_error(f"{message}; change backends or judge.target.")
     if asked:
         return asked.pop()
     return "cpu" if config.machines.are_local and not visible_gpus() else "cuda"

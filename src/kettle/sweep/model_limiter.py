@@ -11,9 +11,8 @@ from kettle.agent.providers.choice import open_provider
 from kettle.agent.providers.prices import is_listed, list_price_usd
 from kettle.agent.retries import RetryPolicy
 from kettle.record.episode import Episode
-from kettle.record.errors import StatusError
+from kettle.record.errors import StatusError, usage_error
 from kettle.record.events import Ending, FaultKind, ModelReply, Tokens
-from kettle.record.verdict import Status
 from kettle.sandbox.stopping import check_for_stop
 from kettle.sweep.circuit_breaker import CircuitBreaker
 from kettle.sweep.config import ModelTable
@@ -54,10 +53,9 @@ def open_model(grid: Grid, model: ModelTable) -> Provider:
         raise StatusError(error.status, f"{model.name}: {cause}") from None
     if grid.config.max_cost_usd and not (model.prices or is_listed(provider.agent)):
         provider.close()
-        raise StatusError(
-            Status.BAD_PROBLEM,
+        raise usage_error(
             f"{model.name} has no known price, so max_cost_usd cannot be kept; give the model "
-            "prices = { input = 1.25, output = 10 }, in dollars a million tokens (0 if free).",
+            "prices = { input = 1.25, output = 10 }, in dollars a million tokens (0 if free)."
         )
     return provider
 

@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from kettle.record.errors import StatusError
+from kettle.record.errors import usage_error
 from kettle.record.events import format_for
 from kettle.record.folder import RunFolder
 from kettle.record.index import read_index
 from kettle.record.log import LogError, lacks_a_whole_line
 from kettle.record.plan import Planned, SweepPlan, read_plan
 from kettle.record.rows import EpisodeRow, damaged_row
-from kettle.record.verdict import Status
 from kettle.sweep.changes import changes, in_words
 from kettle.sweep.config import Config
 from kettle.sweep.grid import Grid, lay_out, sections
@@ -76,11 +75,10 @@ def plan_resume(config: Config, base: Path, folder: RunFolder) -> ResumePlan:
     if stored and (found := list(changes(stored.settings, settings))):
         bound = {s for each in (*episodes, *kept) if each.episode in begun for s in sections(each)}
         if barred := [change for change in found if change.shaping and change.section in bound]:
-            raise StatusError(
-                Status.BAD_PROBLEM,
+            raise usage_error(
                 f"The config would alter episodes that are begun in {folder.root}: "
                 f"{in_words(barred)}. Change it back, give the changed model another label or the "
-                "changed problem or prompt another name, or start afresh with another --out.",
+                "changed problem or prompt another name, or start afresh with another --out."
             )
         notes.append(f"The config has changed: {in_words(found)}.")
     if stored and dropped:

@@ -15,9 +15,8 @@ from kettle.agent.providers.messages import MessagesProvider
 from kettle.agent.providers.replay import ReplayProvider
 from kettle.agent.providers.responses import ResponsesProvider
 from kettle.record.base import Record
-from kettle.record.errors import StatusError
+from kettle.record.errors import usage_error
 from kettle.record.events import Agent
-from kettle.record.verdict import Status
 
 _PROVIDERS: dict[str, tuple[Vendor, type[HttpProvider]]] = {
     "openai": (OPENAI, ResponsesProvider),
@@ -65,10 +64,9 @@ class ModelOptions(Record):
 def split_model(model: str) -> tuple[str, str]:
     prefix, _, name = model.partition("/")
     if not name or prefix not in (*_PROVIDERS, "replay"):
-        raise StatusError(
-            Status.BAD_PROBLEM,
+        raise usage_error(
             f"The model {model!r} is not PROVIDER/NAME; "
-            "the providers are openai/, anthropic/, chat/ and replay/.",
+            "the providers are openai/, anthropic/, chat/ and replay/."
         )
     return prefix, name
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from kettle.agent.secrets import Secrets
-from kettle.record.errors import StatusError
-from kettle.record.verdict import Status
+from kettle.record.errors import usage_error
 
 # The SDKs insist on a key, and a server that needs none ignores it.
 _NO_KEY = "none"
@@ -74,15 +73,15 @@ def _extra_headers(
         # Nothing of a value is quoted, nor a faulty name, which may have its value in it.
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
             message = "A header's name is not valid; write it like X-Team."
-            raise StatusError(Status.BAD_PROBLEM, message)
+            raise usage_error(message)
         variables = {each: environment.get(each, "").strip() for each in _VARIABLE.findall(written)}
         if unset := [variable for variable, value in variables.items() if not value]:
             message = f"{unset[0]} is not set, and the header {name} needs it."
-            raise StatusError(Status.BAD_PROBLEM, message)
+            raise usage_error(message)
         value = _VARIABLE.sub(lambda found: environment[found[1]].strip(), written).strip()
         if not re.fullmatch(r"[ -~]+", value):
             message = f"The header {name} is empty, or holds a character that no header has."
-            raise StatusError(Status.BAD_PROBLEM, message)
+            raise usage_error(message)
         # In the SDKs' own spelling, so that it replaces theirs.
         headers[name.title()] = value
         hidden += [value, re.sub(r"(?i)^(bearer|basic|token) +", "", value), *variables.values()]
@@ -98,9 +97,7 @@ def _split(url: str) -> SplitResult:
     except ValueError:
         pass
     # The URL is not quoted, since it may hold a password.
-    raise StatusError(
-        Status.BAD_PROBLEM, "The base URL is not valid; write it like http://127.0.0.1:8000/v1."
-    )
+    raise usage_error("The base URL is not valid; write it like http://127.0.0.1:8000/v1.")
 
 
 def _key(vendor: Vendor, variable: str | None, environment: Mapping[str, str], needed: bool) -> str:
@@ -115,4 +112,4 @@ def _key(vendor: Vendor, variable: str | None, environment: Mapping[str, str], n
     else:
         # What was given for a name may be the key itself.
         message = "The variable that --api-key-env names is not set; give its name, not the key."
-    raise StatusError(Status.BAD_PROBLEM, message)
+    raise usage_error(message)

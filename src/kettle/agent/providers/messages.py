@@ -11,9 +11,8 @@ from kettle.agent.providers.base import ModelCall, output_limit
 from kettle.agent.providers.http_provider import HttpProvider
 from kettle.agent.providers.transport import Api
 from kettle.record.episode import Episode, Turn
-from kettle.record.errors import StatusError
+from kettle.record.errors import usage_error
 from kettle.record.events import ModelReply, Stop, Tokens, ToolCall
-from kettle.record.verdict import Status
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _THINKING = ("thinking", "redacted_thinking")
@@ -113,10 +112,10 @@ class MessagesProvider(HttpProvider):
             return
         if effort not in _BUDGETS:
             message = f"{self.model} has no effort {effort!r}; use one of {', '.join(_BUDGETS)}."
-            raise StatusError(Status.BAD_PROBLEM, message)
+            raise usage_error(message)
         if not self._thinking(output_limit(self.agent)):
             message = f"{self.model} cannot think in so few output tokens; allow 1,366 or more."
-            raise StatusError(Status.BAD_PROBLEM, message)
+            raise usage_error(message)
 
     def _read(self, body: dict[str, Any], turn: int) -> ModelReply:
         blocks, calls = body["content"], []

@@ -5,9 +5,9 @@ from kettle.agent.providers.base import Halt, ModelCall
 from kettle.agent.replay_file import find_replay
 from kettle.agent.secrets import Secrets
 from kettle.record.episode import Episode
-from kettle.record.errors import StatusError
+from kettle.record.errors import usage_error
 from kettle.record.events import Agent, Ending, ModelReply
-from kettle.record.verdict import Status, TargetName
+from kettle.record.verdict import TargetName
 
 
 class ReplayProvider:
@@ -30,7 +30,7 @@ class ReplayProvider:
         message = f"{self.agent.model} has no variant for the {target} target."
         if problems := [each for on, each in self.scripts if on == target and each]:
             message = f"{self.agent.model} plays only {', '.join(problems)}."
-        raise StatusError(Status.BAD_PROBLEM, message)
+        raise usage_error(message)
 
     def reply(self, episode: Episode, call: ModelCall) -> ModelReply:
         turns = self.turns(episode.header.task.target, episode.header.task.problem)

@@ -9,8 +9,7 @@ import uvicorn
 from kettle import __version__
 from kettle.executor.local import LocalExecutor
 from kettle.executor.protocol import VERSION_HEADER
-from kettle.record.errors import StatusError
-from kettle.record.verdict import Status
+from kettle.record.errors import usage_error
 from kettle.serve.http.app import make_app
 from kettle.serve.http.service import ServerLimits, Service
 
@@ -46,7 +45,7 @@ def listen(host: str, port: int) -> socket.socket:
     except (OSError, TypeError) as error:
         cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
         message = f"Cannot listen on {host} at port {port} ({cause}); change --host or --port."
-        raise StatusError(Status.BAD_PROBLEM, message) from None
+        raise usage_error(message) from None
 
 
 def serve(listener: socket.socket, token: str, size: int | None, limits: ServerLimits) -> None:

@@ -13,7 +13,7 @@ from kettle.agent.json_values import sendable
 from kettle.agent.providers.chat import opening, tool_schemas
 from kettle.agent.tool_sets import SINGLE_TURN
 from kettle.record.episode import Episode
-from kettle.record.errors import StatusError
+from kettle.record.errors import usage_error
 from kettle.record.events import TEXT
 from kettle.record.folder import LOG_NAME, RunFolder
 from kettle.record.log import LogError, read_episode, read_header
@@ -76,7 +76,7 @@ class Export:
         """One damaged log costs its own episode only. Raises StatusError if none is left."""
         if not (logs := self.folder.logs()):
             message = f"{self.folder.root} holds no episodes; give the folder of a run."
-            raise StatusError(Status.BAD_PROBLEM, message)
+            raise usage_error(message)
         for log in sorted(logs, key=_has_one_tool):
             try:
                 episode = read_episode(log)
@@ -92,7 +92,7 @@ class Export:
                 self.exported += 1
                 yield episode
         if not self.exported:
-            raise StatusError(Status.BAD_PROBLEM, self.summary)
+            raise usage_error(self.summary)
 
     @property
     def summary(self) -> str:
@@ -104,7 +104,7 @@ class Export:
 def save(lines: Iterable[str], path: Path) -> None:
     """A file is replaced whole or not at all. A pipe or a device is written as it is."""
     if path.name == LOG_NAME:
-        raise StatusError(Status.BAD_PROBLEM, f"{LOG_NAME} is the name of a record; change --out.")
+        raise usage_error(f"{LOG_NAME} is the name of a record; change --out.")
     data = (line.encode("ascii") for line in lines)
     with _writing(path, "--out"):
         if path.exists() and not path.is_file():
@@ -120,7 +120,7 @@ def _writing(path: Path, flag: str) -> Iterator[None]:
         yield
     except OSError as error:
         message = f"{path} cannot be written ({error.strerror}); change {flag}."
-        raise StatusError(Status.BAD_PROBLEM, message) from None
+        raise usage_error(message) from None
 
 
 def _has_one_tool(log: Path) -> bool:
