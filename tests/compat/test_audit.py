@@ -171,7 +171,7 @@ def test_published_results_are_audited_and_left_as_they_are(resumed, name, encod
         ("run/eval_results.json", '{"1": [{}]}', [], "at 1.0.correctness"),
         ("run/eval_results.json", "{}", ["--out", "run"], "change --out"),
         ("eval_results.json", "{}", ["--out", "."], "change --out"),
-        ("file", "", ["--out", "file"], "Cannot write file"),
+        ("file", "", ["--out", "file"], "file cannot be written"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(resumed, monkeypatch, path, text, arguments, cause):

@@ -19,7 +19,7 @@ from kettle.problems.source import find_problem
 from kettle.record.base import Record
 from kettle.record.bench import Backend, Task
 from kettle.record.episode import Episode
-from kettle.record.errors import StatusError, usage_error
+from kettle.record.errors import StatusError, usage_error, writing
 from kettle.record.events import Header, Limits, format_for
 from kettle.record.folder import RunFolder
 from kettle.record.log import EpisodeLog
@@ -57,13 +57,8 @@ def run_episode(
         with start_log(folder, header) as log:
             if watch:
                 watch(log.episode, header)
-            try:
+            with writing(log.path, "its steps so far are kept"):
                 return Loop(log, provider, bench, watch).play()
-            except OSError as error:
-                message = (
-                    f"{log.path} cannot be written ({error.strerror}); its steps so far are kept."
-                )
-                raise StatusError(Status.NOT_JUDGED, message) from None
 
 
 def build_header(plan: Plan, task: Task, provider: Provider) -> Header:

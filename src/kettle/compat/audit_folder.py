@@ -1,19 +1,19 @@
 """What an audit writes: each verdict as it comes, and at the end the files that upstream reads."""
 
-import contextlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from kettle.compat.results import as_result
 from kettle.compat.run_folder import RESULTS_NAME, Sample
 from kettle.problems.source import ProblemSource
-from kettle.record.errors import StatusError, usage_error
+from kettle.record.errors import usage_error, writing
 from kettle.record.replacing import replace_file
-from kettle.record.verdict import Status, Verdict
+from kettle.record.verdict import Verdict
 
 _VERDICT_FORMAT = 1
+_ADVICE = "choose another place with --out"
 
 
 class AuditFolder:
@@ -26,7 +26,7 @@ class AuditFolder:
         if foreign or root.resolve() == run.resolve():
             message = f"{self.results} is the place of KernelBench's own results: change --out."
             raise usage_error(message)
-        with _writing(root):
+        with writing(root, _ADVICE):
             self._verdicts.mkdir(parents=True, exist_ok=True)
 
     def recall(self, sample: Sample, key: str) -> Verdict | None:
@@ -65,14 +65,5 @@ class AuditFolder:
 
 
 def _replace(path: Path, text: str) -> None:
-    with _writing(path):
+    with writing(path, _ADVICE):
         replace_file(path, text.encode())
-
-
-@contextlib.contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        message = f"Cannot write {path} ({error.strerror}); choose another place with --out."
-        raise StatusError(Status.NOT_JUDGED, message) from None

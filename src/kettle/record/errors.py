@@ -3,7 +3,9 @@
 import importlib.metadata
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -27,6 +29,15 @@ class StatusError(Exception):
 def usage_error(message: str) -> StatusError:
     """What the user gave is wrong. It has the status, and so the exit code, of a bad problem."""
     return StatusError(Status.BAD_PROBLEM, message)
+
+
+@contextmanager
+def writing(path: Path, advice: str, status: Status = Status.NOT_JUDGED) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"{path} cannot be written ({error.strerror}); {advice}."
+        raise StatusError(status, message) from None
 
 
 def verdict_of(error: StatusError) -> Verdict:

@@ -13,12 +13,12 @@ from kettle.agent.tool_sets import SUBMIT
 from kettle.executor.base import Executor
 from kettle.record.bench import Task, ToolResult
 from kettle.record.episode import Episode
-from kettle.record.errors import StatusError, verdict_of
+from kettle.record.errors import StatusError, verdict_of, writing
 from kettle.record.events import Ending, Rejudging
 from kettle.record.folder import RunFolder
 from kettle.record.log import LogError, read_episode, read_events
 from kettle.record.replacing import replace_file
-from kettle.record.verdict import Status, Verdict
+from kettle.record.verdict import Verdict
 from kettle.rejudge.changes import RejudgeReport, VerdictChange, compare, report_of
 from kettle.rejudge.plan import (
     UNKNOWN_DEVICE,
@@ -68,11 +68,8 @@ class _Rejudger:
             if copy.scored and copy.header.rejudged and copy.header.rejudged.digest == digest:
                 return compare(episode, copy)
         self._revise(episode, events, job, digest)
-        try:
+        with writing(path, "make room, or change --out"):
             replace_file(path, _encode(events), durable=True)
-        except OSError as error:
-            message = f"{path} cannot be written ({error.strerror}); make room, or change --out."
-            raise StatusError(Status.NOT_JUDGED, message) from None
         change = compare(episode, read_episode(path))
         self.progress(change)
         return change

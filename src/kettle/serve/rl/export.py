@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -13,7 +12,7 @@ from kettle.agent.json_values import sendable
 from kettle.agent.providers.chat import opening, tool_schemas
 from kettle.agent.tool_sets import SINGLE_TURN
 from kettle.record.episode import Episode
-from kettle.record.errors import usage_error
+from kettle.record.errors import usage_error, writing
 from kettle.record.events import TEXT
 from kettle.record.folder import LOG_NAME, RunFolder
 from kettle.record.log import LogError, read_episode, read_header
@@ -69,7 +68,7 @@ class Export:
         for episode in self.episodes(submitted=True):
             path, submission = folder / f"{episode.name}.py", episode.submission
             assert submission is not None
-            with _writing(path, "--kernels"):
+            with writing(path, "change --kernels", Status.BAD_PROBLEM):
                 replace_file(path, submission.code.encode(errors="backslashreplace"))
 
     def episodes(self, submitted: bool = False) -> Iterator[Episode]:
@@ -106,21 +105,12 @@ def save(lines: Iterable[str], path: Path) -> None:
     if path.name == LOG_NAME:
         raise usage_error(f"{LOG_NAME} is the name of a record; change --out.")
     data = (line.encode("ascii") for line in lines)
-    with _writing(path, "--out"):
+    with writing(path, "change --out", Status.BAD_PROBLEM):
         if path.exists() and not path.is_file():
             with path.open("wb") as file:
                 file.writelines(data)
         else:
             replace_file(path.resolve(), data)
-
-
-@contextmanager
-def _writing(path: Path, flag: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        message = f"{path} cannot be written ({error.strerror}); change {flag}."
-        raise usage_error(message) from None
 
 
 def _has_one_tool(log: Path) -> bool:
