@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from kettle.agent.launch import Plan, build_header, judge_options
 from kettle.agent.prompts import build_prompt
-from kettle.agent.providers.base import ModelCall
+from kettle.agent.providers.base import ModelCall, Provider
 from kettle.agent.secrets import Secrets
 from kettle.agent.tool_sets import tool_specs
 from kettle.judge.options import JudgeOptions
@@ -25,15 +25,12 @@ class AwaitingReply(BaseException):
 
 
 @dataclass
-class OutsideProvider:
+class OutsideProvider(Provider):
     agent: Agent
     secrets: Secrets = field(default_factory=Secrets)
 
     def reply(self, episode: Episode, call: ModelCall) -> NoReturn:
         raise AwaitingReply
-
-    def close(self) -> None:
-        pass
 
 
 def outside_plan(

@@ -22,7 +22,7 @@ from kettle.executor.http import read_url
 from kettle.judge.options import BaselineName, TargetChoice
 from kettle.record.bench import Backend
 from kettle.record.errors import StatusError, usage_error
-from kettle.record.events import BEST_KNOWN, Tokens
+from kettle.record.events import BEST_KNOWN, Limits, Tokens
 from kettle.record.text import read_source
 from kettle.record.toml_text import Mistakes, parse
 from kettle.record.verdict import Precision
@@ -154,11 +154,8 @@ class PromptTable(Table):
         return self
 
 
-class LimitsTable(Table):
-    turns: PositiveInt | None = None
-    tool_calls: PositiveInt | None = None
-    tokens: PositiveInt | None = None
-    seconds: PositiveFloat | None = None
+class LimitsTable(Table, Limits):
+    pass
 
 
 class JudgeTable(Table):

@@ -136,7 +136,7 @@ class ModelLimiter:
 
 
 @dataclass
-class LimitedProvider:
+class LimitedProvider(Provider):
     """A model's limiter as one episode's provider."""
 
     limiter: ModelLimiter
@@ -147,9 +147,6 @@ class LimitedProvider:
 
     def reply(self, episode: Episode, call: ModelCall) -> ModelReply:
         return self.limiter.reply(episode, call, self.clock)
-
-    def close(self) -> None:
-        pass
 
 
 def _estimate_tokens(episode: Episode) -> int:

@@ -39,7 +39,9 @@ class Provider(Protocol):
     def reply(self, episode: Episode, call: ModelCall) -> ModelReply:
         """Makes one model call, with no retry. Raises ProviderFault or Halt."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Only a provider that has connections has anything to do."""
+        return
 
 
 class ProviderFault(Exception):

@@ -1,7 +1,7 @@
 """`replay/`: turns that were written down beforehand."""
 
 from kettle.agent import best_known
-from kettle.agent.providers.base import Halt, ModelCall
+from kettle.agent.providers.base import Halt, ModelCall, Provider
 from kettle.agent.replay_file import find_replay
 from kettle.agent.secrets import Secrets
 from kettle.record.episode import Episode
@@ -10,7 +10,7 @@ from kettle.record.events import Agent, Ending, ModelReply
 from kettle.record.verdict import TargetName
 
 
-class ReplayProvider:
+class ReplayProvider(Provider):
     def __init__(self, name: str) -> None:
         self.agent = Agent(model=f"replay/{name}", replay=True)
         self.secrets = Secrets()
@@ -37,6 +37,3 @@ class ReplayProvider:
         if len(episode.turns) >= len(turns):
             raise Halt(Ending.STOPPED, "The replay ran out of turns with no submission.")
         return turns[len(episode.turns)]
-
-    def close(self) -> None:
-        pass
