@@ -15,9 +15,9 @@ from kettle.agent.tool_sets import SINGLE_TURN, ToolChoice, tool_specs
 from kettle.executor.base import Executor
 from kettle.judge.languages import LANGUAGES, require
 from kettle.judge.options import JudgeOptions
-from kettle.problems.source import find_problem
+from kettle.problems.source import ProblemSource, find_problem
 from kettle.record.base import Record
-from kettle.record.bench import Backend, Task
+from kettle.record.bench import UNKNOWN_DEVICE, Backend, Task
 from kettle.record.episode import Episode
 from kettle.record.errors import StatusError, usage_error, writing
 from kettle.record.events import Header, Limits, format_for
@@ -83,6 +83,14 @@ def build_header(plan: Plan, task: Task, provider: Provider) -> Header:
         prompt_name=plan.prompt.name,
     )
     return provider.secrets.hide_in_record(header)
+
+
+def unset_task(problem: ProblemSource, options: JudgeOptions) -> Task:
+    """A problem that cannot be set gets a log too, so that the record says why."""
+    known = problem.model_dump(include={"level", "variant"})
+    known |= options.model_dump(include={"target", "precision"})
+    known |= {"problem": problem.name, "source": problem.text}
+    return Task(device=UNKNOWN_DEVICE, inputs=[], notes=[], **known)
 
 
 def judge_options(plan: Plan) -> JudgeOptions:

@@ -6,6 +6,8 @@ from kettle.record.base import Record
 from kettle.record.verdict import Precision, TargetName, Verdict
 
 Backend = Literal["cuda", "triton", "cpp", "cute", "tilelang", "cupy", "cutlass"]
+UNKNOWN_DEVICE = "unknown"
+"""The device of a task whose problem could not be set."""
 
 
 class Task(Record):

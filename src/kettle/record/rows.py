@@ -6,6 +6,7 @@ import zlib
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
+from kettle.record.bench import UNKNOWN_DEVICE
 from kettle.record.episode import Attempt, Episode
 from kettle.record.events import BEST_KNOWN, Agent, Ending, Handling, Header, Tokens
 from kettle.record.log import MAX_FIGURE, LogError, logged_costs
@@ -148,7 +149,7 @@ def row_of(episode: Episode) -> EpisodeRow:
         tool_set=header.tool_set,
         backend=header.backend,
         precision=task.precision,
-        device=None if task.device == "unknown" else task.device,
+        device=None if task.device == UNKNOWN_DEVICE else task.device,
         allow_pytorch=bool(header.judge.get("allow_pytorch")),
         source_crc=zlib.crc32(task.source.encode(errors="replace")),
         prompt_name=header.prompt_name,

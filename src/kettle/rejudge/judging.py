@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kettle import __version__
+from kettle.agent.launch import unset_task
 from kettle.agent.tool_sets import SUBMIT
 from kettle.executor.base import Executor
 from kettle.record.bench import Task, ToolResult
@@ -20,14 +21,7 @@ from kettle.record.log import LogError, read_episode, read_events
 from kettle.record.replacing import replace_file
 from kettle.record.verdict import Verdict
 from kettle.rejudge.changes import RejudgeReport, VerdictChange, compare, report_of
-from kettle.rejudge.plan import (
-    UNKNOWN_DEVICE,
-    NewTerms,
-    RejudgeJob,
-    other_terms,
-    plan_rejudge,
-    stored_options,
-)
+from kettle.rejudge.plan import NewTerms, RejudgeJob, other_terms, plan_rejudge, stored_options
 from kettle.tools.handlers import result_with
 from kettle.tools.workbench import Workbench
 
@@ -81,7 +75,7 @@ class _Rejudger:
         task, submission = self._task(job, bench), episode.submission
         fault = task if isinstance(task, Verdict) else None
         if isinstance(task, Verdict):
-            task = _unset_task(job)
+            task = unset_task(job.problem, job.options)
         verdict = fault
         if submission:
             if fault:
@@ -121,20 +115,6 @@ class _Rejudger:
                 self.out, f"from {', '.join(sorted(self.devices))}, not {task.device}"
             )
         return task
-
-
-def _unset_task(job: RejudgeJob) -> Task:
-    problem, options = job.problem, job.options
-    known = problem.model_dump(include={"level", "variant"})
-    known |= options.model_dump(include={"target", "precision"})
-    return Task(
-        problem=problem.name,
-        source=problem.text,
-        device=UNKNOWN_DEVICE,
-        inputs=[],
-        notes=[],
-        **known,
-    )
 
 
 def _replace_submission(events: _Events, result: ToolResult) -> None:

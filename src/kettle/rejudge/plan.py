@@ -10,13 +10,11 @@ from pydantic import ValidationError
 from kettle import __version__
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource, find_problems
-from kettle.record.bench import Task
+from kettle.record.bench import UNKNOWN_DEVICE, Task
 from kettle.record.errors import StatusError, describe_errors, usage_error
 from kettle.record.events import Header
 from kettle.record.folder import RunFolder
 from kettle.record.log import LogError, read_header
-
-UNKNOWN_DEVICE = "unknown"
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kettle.agent.launch import Plan, build_header
+from kettle.agent.launch import Plan, build_header, unset_task
 from kettle.agent.loop import Loop, end_for_error
 from kettle.agent.prompt_options import PromptOptions
 from kettle.executor.base import Executor
@@ -59,7 +59,7 @@ class EpisodeRunner:
             try:
                 header = build_header(plan, self._task(planned, setter, attempt), limiter.provider)
             except StatusError as caught:
-                error, header = caught, _unset_header(planned, plan, problem, limiter)
+                error, header = caught, _unset_header(plan, problem, limiter)
             cell = Cell(label=planned.label, sample=planned.sample)
             header = header.model_copy(update={"cell": cell})
             log = self.disk.write(lambda: _start(path, header))
@@ -95,12 +95,8 @@ class EpisodeRunner:
             return self._tasks[key]
 
 
-def _unset_header(
-    planned: Planned, plan: Plan, problem: ProblemSource, limiter: ModelLimiter
-) -> Header:
-    """A problem that cannot be set gets a log too, so that the record says why."""
-    known = planned.model_dump(include={"problem", "level", "variant", "target", "precision"})
-    task = Task(source=problem.text, device="unknown", inputs=[], notes=[], **known)
+def _unset_header(plan: Plan, problem: ProblemSource, limiter: ModelLimiter) -> Header:
+    task = unset_task(problem, plan.judge)
     plain = plan.model_copy(update={"prompt": PromptOptions(name=plan.prompt.name)})
     return build_header(plain, task, limiter.provider).model_copy(update={"prompt": None})
 
