@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kettle.judge import arena
-from kettle.judge.referee.trials import Values, vary
+from kettle.judge.referee.trials import Values, stress_trial
+from kettle.judge.referee.values import varied as with_other_values
 
 
 @st.composite
@@ -59,7 +60,7 @@ def test_an_output_outside_the_arena_is_refused(forged):
 
 @given(tensors(), st.sampled_from(Values))
 def test_other_values_keep_type_and_layout(tensor, values):
-    varied = vary(tensor, values)
+    [varied] = with_other_values([tensor], stress_trial(0, values), ())
     assert (varied.dtype, varied.shape, varied.stride()) == (
         tensor.dtype,
         tensor.shape,
@@ -69,6 +70,6 @@ def test_other_values_keep_type_and_layout(tensor, values):
 
 def test_mixed_signs_keep_symmetry_and_zeros():
     half = torch.rand(9, 9, generator=torch.Generator().manual_seed(0)).triu(1)
-    varied = vary(half + half.T, Values.SIGNED)
+    [varied] = with_other_values([half + half.T], stress_trial(0, Values.SIGNED), ())
     assert torch.equal(varied, varied.T) and not varied.diagonal().any()
     assert varied.min() < 0 < varied.max()
