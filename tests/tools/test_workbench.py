@@ -37,6 +37,9 @@ def test_the_tool_sets():
         ("disassemble_kernel", {"kernel_code": "def ("}, "syntax_error"),
         ("sanitize_kernel", {"kernel_code": CODE}, "needs a GPU"),
         ("static_check", {"kernel_code": "x = 1"}, "no_model"),
+        ("tune_kernel", {"kernel_code": 3}, "kernel_code must be"),
+        ("tune_kernel", {"kernel_code": CODE}, "'TUNE' must be set once"),
+        ("tune_kernel", {"kernel_code": "def ("}, "syntax_error"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

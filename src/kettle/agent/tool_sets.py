@@ -13,7 +13,7 @@ SINGLE_TURN = "single-turn"
 
 _NAMED = {
     "default": [name for name, tool in TOOLS.items() if tool.default],
-    "all": list(TOOLS),
+    "all": [name for name, tool in TOOLS.items() if not tool.by_name_only],
     SINGLE_TURN: [SUBMIT],
     TEXT: [],
 }

@@ -22,6 +22,7 @@ from kettle.cli.run import run
 from kettle.cli.score import score
 from kettle.cli.serve import serve
 from kettle.cli.sweep import sweep
+from kettle.cli.tune import tune
 from kettle.record.errors import StatusError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -29,6 +30,7 @@ for command in (
     check,
     build,
     profile,
+    tune,
     run,
     sweep,
     score,

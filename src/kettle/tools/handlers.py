@@ -15,7 +15,7 @@ from kettle.record.errors import StatusError, verdict_of
 from kettle.record.profile import function_name
 from kettle.record.verdict import Status, Verdict
 from kettle.tools.inspection_replies import describe_checks, describe_machine_code, describe_peaks
-from kettle.tools.registry import TOOLS
+from kettle.tools.registry import TOOLS, TUNE
 from kettle.tools.replies import describe_device, describe_verdict, diagnostic_lines
 from kettle.tools.static_check import advise
 
@@ -47,6 +47,8 @@ def for_purpose(profiler: Profiler, purpose: Literal["practice", "submission"]) 
 
 def run_tool(profiler: Profiler, name: str, arguments: Mapping[str, object]) -> ToolResult:
     """For a call that `answer_without_judge` has let through."""
+    if name == TUNE:
+        return ToolResult.of(name, False, "Tuning is many requests, which kettle's client makes.")
     options = {option.name: option.read(arguments) for option in TOOLS[name].options}
     candidate = Candidate.from_text(str(arguments.get("kernel_code")))
     judge, practice = profiler.judge, for_purpose(profiler, "practice")

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+TUNE = "tune_kernel"
+TUNE_BUDGET = 32
+
 
 @dataclass(frozen=True)
 class Option:
@@ -41,6 +44,8 @@ class Tool:
     description: str
     takes_code: bool = True
     default: bool = True
+    by_name_only: bool = False
+    """In no named set. A set that gained a tool would change the prompts of stored sweeps."""
     options: tuple[Option, ...] = ()
 
     @property
@@ -115,6 +120,15 @@ TOOLS = {
             "Measure the bandwidth and the arithmetic rates that this device really reaches.",
             takes_code=False,
             default=False,
+        ),
+        Tool(
+            TUNE,
+            "Find the fastest values of the file's constants. Set each once at the top level, as "
+            'in BLOCK = 128, and list its values in TUNE = {"BLOCK": [64, 128, 256]}. A top-level '
+            f"assert rules settings out. Up to {TUNE_BUDGET} settings are checked and timed, which "
+            "can take minutes. The reply gives the values to put in your file.",
+            default=False,
+            by_name_only=True,
         ),
     )
 }

@@ -98,7 +98,7 @@ def _mismatch_lines(mismatch: Mismatch) -> Iterator[str]:
     yield f"All wrong elements lie in [{ranges}] of shape {mismatch.shape}."
     if mismatch.not_finite:
         yield (
-            f"{mismatch.not_finite:,} of them are NaN or infinite on one in_words only. "
+            f"{mismatch.not_finite:,} of them are NaN or infinite on one side only. "
             "New tensors are filled with NaN, so these may never have been written."
         )
     if mismatch.limit:

@@ -20,8 +20,9 @@ from kettle.record.profile import Previous
 from kettle.record.text import MAX_SOURCE_BYTES, normalise
 from kettle.record.verdict import Verdict
 from kettle.tools import requests
-from kettle.tools.handlers import result_with
-from kettle.tools.registry import TOOLS
+from kettle.tools.handlers import answer_without_judge, result_with
+from kettle.tools.registry import TOOLS, TUNE
+from kettle.tools.tuning import tune_kernel
 
 
 class Workbench(contextlib.AbstractContextManager["Workbench"]):
@@ -42,8 +43,8 @@ class Workbench(contextlib.AbstractContextManager["Workbench"]):
         self._owns_executor = executor is None
         self._previous: Previous | None = None
         self._options = options
-        seed = secret_seed() if options.seed is None else options.seed
-        self._episode_options = options.model_copy(update={"seed": seed})
+        self._seed = secret_seed() if options.seed is None else options.seed
+        self._episode_options = options.model_copy(update={"seed": self._seed})
         self._fields: dict[str, Any] = {
             "problem": problem.text,
             "name": normalise(problem.name)[:MAX_NAME_CHARS],
@@ -74,6 +75,8 @@ class Workbench(contextlib.AbstractContextManager["Workbench"]):
             return LintReport(problem=request.name, findings=[], not_linted=str(error))
 
     def call(self, name: str, arguments: Mapping[str, object]) -> ToolResult:
+        if name == TUNE:
+            return self._tune(_sendable(name, arguments))
         request = requests.CallRequest(
             **self._fields,
             options=self._episode_options,
@@ -101,6 +104,25 @@ class Workbench(contextlib.AbstractContextManager["Workbench"]):
         """As `kettle profile`."""
         fields = self._with(candidate)
         return self._verdict(requests.ProfileRequest(**fields, counters=counters, energy=energy))
+
+    def measure(self, candidate: Candidate, seed: int, practice: bool) -> Verdict:
+        """A timed verdict on this seed, from any thread. One for practice takes fewer samples."""
+        options = self._episode_options.model_copy(update={"seed": seed})
+        fields: dict[str, Any] = self._with(candidate) | {"options": options}
+        return self._verdict(requests.VerdictRequest(**fields, practice=practice))
+
+    def _tune(self, arguments: Mapping[str, object]) -> ToolResult:
+        """Each verdict is a request of its own, so other episodes get their turns in between."""
+        self.last_call_s = 0.0
+
+        def measure(candidate: Candidate, seed: int, practice: bool) -> Verdict:
+            verdict = self.measure(candidate, seed, practice)
+            self.last_call_s += verdict.seconds.total
+            return verdict
+
+        return answer_without_judge(TUNE, arguments, self._options) or tune_kernel(
+            Candidate.from_text(str(arguments["kernel_code"])), measure, self._seed
+        )
 
     def _with(self, candidate: Candidate) -> dict[str, Any]:
         return self._fields | {

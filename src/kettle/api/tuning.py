@@ -1,0 +1,77 @@
+"""Tuning a candidate's file, with its progress kept beside the output."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import kettle
+from kettle.api.inputs import resolve_candidate
+from kettle.executor.choice import Remote, open_executor
+from kettle.judge.bundle import read_bundled
+from kettle.judge.client import secret_seed
+from kettle.judge.files import read_candidate
+from kettle.judge.options import JudgeOptions
+from kettle.problems.source import ProblemSource
+from kettle.record.replacing import replace_file
+from kettle.targets.devices import visible_gpus
+from kettle.tools.workbench import Workbench
+from kettle.tune.progress import Progress, read_progress
+from kettle.tune.result import Tuning
+from kettle.tune.search import usual_budget
+from kettle.tune.space import Space
+from kettle.tune.tuner import Tuner
+
+_JOBS_FOR_A_GPU = 4
+
+
+def tune_file(
+    problem: ProblemSource,
+    path: Path,
+    out: Path,
+    options: JudgeOptions,
+    budget: int | None,
+    jobs: int | None,
+    remote: Remote,
+    say: Callable[[str], None],
+) -> Tuning:
+    """`say` gets the progress. Raises StatusError, or OSError where it cannot write."""
+    # What travels to a server has its CUDA files pasted in, and what is written must not.
+    written = Space(original := read_candidate(path))
+    space = Space(resolve_candidate(path, travels=True)) if remote else written
+    if "__file__" in original.code and out.absolute().parent != path.absolute().parent:
+        say(f"Note: {out} will need the files that {path} reads beside itself.")
+    stored = out.with_name(f"{out.name}.progress.json")
+    progress = read_progress(stored)
+    with open_executor(jobs or (None if remote else _usual_jobs(options)), remote) as executor:
+        bench = Workbench(problem, options, executor)
+        terms = (kettle.__version__, problem.text, read_bundled(path), options, bench.task().device)
+        identity = hashlib.sha256(repr(terms).encode()).hexdigest()
+        if progress and progress.identity == identity:
+            say(f"Resuming, with {len(progress.records)} settings tried.")
+        else:
+            if progress:
+                say("Starting again: the files, the options or the device have changed.")
+            seed = secret_seed() if options.seed is None else options.seed
+            progress = Progress(identity=identity, seed=seed)
+        progress.save(stored)
+
+        def on_step(line: str) -> None:
+            progress.save(stored)
+            say(line)
+
+        tuner = Tuner(space, bench.measure, progress, executor, on_step)
+        tuning = tuner.run(budget or usual_budget(space.shape))
+    if tuning.status.passed:
+        replace_file(out, written.candidate(written.setting(tuning.values)).code.encode())
+    if all(each.status.is_judged for each in tuning.tried):
+        stored.unlink(missing_ok=True)
+    else:
+        say("Some settings were not judged. The same command tries them again.")
+    return tuning
+
+
+def _usual_jobs(options: JudgeOptions) -> int:
+    """On the CPU target a build would disturb the timing beside it."""
+    gpus = 0 if options.target == "cpu" else len(visible_gpus())
+    return max(min(_JOBS_FOR_A_GPU * gpus, len(os.sched_getaffinity(0)) // 2), gpus, 1)

@@ -1,0 +1,57 @@
+"""`kettle tune`."""
+
+import functools
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kettle.cli import options as shared
+from kettle.cli.output import show
+from kettle.cli.precompiling import notice_of_precompiling
+from kettle.judge.options import JudgeOptions
+from kettle.record.errors import StatusError
+from kettle.record.verdict import Status
+from kettle.tools.replies import describe_verdict
+
+
+@shared.judge_flags(*shared.ALL_FLAGS)
+def tune(
+    options: JudgeOptions,
+    problem: shared.ProblemArgument,
+    candidate: shared.CandidateArgument,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the tuned candidate.")],
+    budget: Annotated[
+        int | None,
+        typer.Option(min=1, max=2000, help="The most settings to try; a quarter unless given."),
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, max=256, help="Settings to build and check at once.")
+    ] = None,
+    remote: shared.RemoteOption = None,
+    as_json: shared.JsonOption = False,
+) -> None:
+    """Find the fastest values for the constants that a candidate lists in TUNE. It resumes."""
+    from kettle.api.tuning import tune_file
+    from kettle.problems.source import find_problem
+    from kettle.tune.result import describe_tuning
+
+    say = functools.partial(show, err=True)
+    source, candidate, out = find_problem(problem), candidate.expanduser(), out.expanduser()
+    try:
+        if out.is_dir() or (source.path and out.exists() and out.samefile(source.path)):
+            what = "a folder" if out.is_dir() else "the problem"
+            raise StatusError(
+                Status.BAD_PROBLEM, f"--out must name a file of its own: it is {what}."
+            )
+        with notice_of_precompiling():
+            tuning = tune_file(source, candidate, out, options, budget, jobs, remote, say)
+    except OSError as error:
+        message = f"Cannot use {error.filename or out}: {error.strerror}."
+        raise StatusError(Status.BAD_PROBLEM, message) from error
+    if as_json:
+        typer.echo(tuning.model_dump_json(indent=2))
+    else:
+        show(f"{describe_tuning(tuning)}\n{describe_verdict(tuning.verdict)}")
+        show(f"Wrote {out}." if tuning.status.passed else "Nothing was written.")
+    raise typer.Exit(tuning.status.exit_code)

@@ -1,0 +1,1 @@
+"""Finding the fastest values for the constants that a candidate names."""
