@@ -186,3 +186,9 @@ def test_distinct_values_may_come_in_any_order_with_their_counts(check):
     found = "v, n = x.unique(return_counts=True)\n"
     forwards = [found + "v.roll(3), n.roll(3)", found + "v.roll(3), n.roll(4)"]
     assert statuses(check, source, forwards) == ["correct", "incorrect"]
+
+
+def test_a_very_long_product_may_be_added_term_by_term(check):
+    source = problem("x[:1] @ x[1:].T", "torch.rand(2, 1 << 19)")
+    serial = "torch.tensor((x[0] * x[1]).cpu().numpy().cumsum()[-1]).to(x).view(1, 1)"
+    assert statuses(check, source, [serial, f"{serial} * 1.001"]) == ["correct", "incorrect"]

@@ -41,10 +41,15 @@ class Census(OperatorWatcher):
         self.operators: set[str] = set()
         self.precisions: set[str] = set()
         self.has_thresholds = False
+        self.longest_product = 0
+        """The most terms that a matrix product adds up for one element."""
 
     def watch(self, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         result = func(*args, **kwargs)
         self.operators.add(name)
+        if name in ("mm", "bmm", "addmm", "baddbmm", "mv"):
+            left = args[int("add" in name)]
+            self.longest_product = max(self.longest_product, left.shape[-1])
         self.precisions |= {p for t in tensors_in((args, result)) if (p := precision_name(t.dtype))}
         self.has_thresholds |= name in SELECTORS or _threshold_place(name, args, kwargs) is not None
         return result

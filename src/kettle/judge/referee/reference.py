@@ -29,6 +29,7 @@ from kettle.problems.sizes import derive_seed
 from kettle.targets.base import Target
 
 REFERENCE_TIMEOUT_S = 600
+_FP32_EPS = torch.finfo(torch.float32).eps
 
 
 @dataclass(eq=False)
@@ -103,8 +104,11 @@ class Reference:
 
     @property
     def tolerance(self) -> float:
-        own = self.problem.tolerance
-        return TOLERANCES[self.precision] if own is None else own
+        if self.problem.tolerance is not None:
+            return self.problem.tolerance
+        # A thread that adds a product's terms one by one loses digits with their number.
+        terms = self.census.longest_product if self.census else 0
+        return max(TOLERANCES[self.precision], 3 * _FP32_EPS * math.sqrt(terms))
 
     def tolerance_for(self, dtype: torch.dtype) -> float:
         """An output of 8 bits or fewer gets none for its type: it may only flip at thresholds."""

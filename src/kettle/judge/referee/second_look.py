@@ -181,7 +181,7 @@ class SecondLook:
     def _shift_thresholds(self) -> None:
         tolerance = self._reference.tolerance
         # The tolerance at fp32 is a convention, far above any honest error.
-        step = tolerance if tolerance > compare.TOLERANCES["fp32"] else tolerance / 10
+        step = tolerance / 10 if self._reference.precision == "fp32" else tolerance
         for sign in (1, -1):
             watcher = perturbations.ShiftedThresholds(sign * step)
             for path, other in self._run(watcher).items():
@@ -199,8 +199,7 @@ class SecondLook:
             self.answers[path].note_rounding(as_numbers(other), _ROUNDING_SHARE)
 
     def _widen(self) -> None:
-        is_narrow = self._reference.tolerance > compare.TOLERANCES["fp32"]
-        is_narrow &= self._reference.precision != "tf32"
+        is_narrow = self._reference.precision not in ("fp32", "tf32")
         with contextlib.suppress(StatusError):
             wide = self._run(dtype=torch.float32 if is_narrow else torch.float64)
             for path, other in wide.items():
