@@ -13,6 +13,7 @@ from pathlib import Path
 
 from benchmarks.published import at_the_centre, problem_of
 from kettle.executor.local import LocalExecutor
+from kettle.judge.client import Judge
 from kettle.judge.files import read_candidate
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import find_problem
@@ -141,8 +142,8 @@ def main() -> None:
     with LocalExecutor(given.jobs, ()) as pool, ThreadPoolExecutor(given.jobs) as threads:
         found = threads.map(lambda each: judge(*each, given.cases, pool), wanted)
         verdicts = dict(zip(wanted, found, strict=True))
-        with pool.lend(None, JudgeOptions(target="cuda")) as lent:
-            device = lent.device
+    with Judge(None, JudgeOptions(target="cuda")) as idle:
+        device = idle.device
     print(f"\n{device.name}, PyTorch {device.details['PyTorch']}. Queued µs (latency µs)\n")
     print(
         "| Problem | Precision | Ours | Agent | Eager | Best PyTorch | Its time over ours | Floor |"

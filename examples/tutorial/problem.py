@@ -11,7 +11,7 @@ class Model(torch.nn.Module):
     def forward(self, x, residual):
         hidden = x + residual
         mean_square = hidden.pow(2).mean(-1, keepdim=True)
-        return hidden * torch.rsqrt(mean_square + 1e-5) * self.weight
+        return hidden * torch.rsqrt(mean_square + 1e-6) * self.weight
 
 
 def get_init_inputs():

@@ -17,7 +17,7 @@ torch::Tensor add_norm(torch::Tensor x, torch::Tensor residual, torch::Tensor we
             y[i] = a[i] + b[i];
             squares += y[i] * y[i];
         }
-        const float scale = 1 / std::sqrt(squares / width + 1e-5f);
+        const float scale = 1 / std::sqrt(squares / width + 1e-6f);
         for (int64_t i = 0; i < width; ++i) y[i] *= scale * w[i];
     }
     return out;

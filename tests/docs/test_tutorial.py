@@ -22,7 +22,7 @@ STEPS = [
 
 def without_figures(line):
     """Times, sizes and errors differ from machine to machine."""
-    return re.sub(r"\d[\d.,e+-]*( (µs|ms|s)\b)?", "N", " ".join(line.split()))
+    return re.sub(r"-?\d[\d.,e+-]*( (µs|ms|s)\b)?", "N", " ".join(line.split()))
 
 
 def test_the_code_is_that_of_the_files():

@@ -63,6 +63,7 @@ def slow_compiler(seconds):
     return f"exec(compile('{source}', '/triton/compiler/compiler.py', 'exec'))"
 
 
+@pytest.mark.slow
 def test_compiling_is_not_the_candidates_time(check, tmp_path):
     assert check(RELU, candidate("x.relu()", top=slow_compiler(3)), timeout_s=2).status == "correct"
     (tmp_path / "ptxas").symlink_to("/bin/sleep")

@@ -12,7 +12,7 @@ import pytest
 from kettle.agent.replay_file import read_replay
 from kettle.executor.local import LocalExecutor
 from kettle.judge.bundle import read_bundled
-from kettle.judge.files import read_candidate
+from kettle.judge.files import build_file
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import find_problem
 from kettle.tools.workbench import Workbench
@@ -67,9 +67,8 @@ def assert_clean(result):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 @pytest.mark.parametrize("name", NAMES)
-def test_it_builds_on_the_fast_path(pool, name):
-    with pool.lend(None, JudgeOptions()) as judge:
-        verdict = judge.build(read_candidate(KERNELS / f"{name}.py"))
+def test_it_builds_on_the_fast_path(name):
+    verdict = build_file(KERNELS / f"{name}.py", None)
     assert verdict.status == "built", verdict.message
     assert [each.path for each in verdict.extensions] == ["fast"]
 

@@ -49,6 +49,7 @@ def test_every_problem_passes_the_lint(target, variant):
     assert (done.stdout.splitlines(), done.exit_code) == (expected, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 @pytest.mark.parametrize("name", library_names())
 def test_a_16_bit_result_is_close_to_the_float64_one(name, precision):

@@ -173,6 +173,7 @@ def test_a_speedup_has_changed_where_the_intervals_part(tmp_path, after, kind):
     assert compare(*map(read_episode, logs)).kind == kind
 
 
+@pytest.mark.slow
 def test_the_command_uses_a_server(run, out, monkeypatch):
     monkeypatch.setenv("KETTLE_TOKEN", TOKEN)
     monkeypatch.setenv("no_proxy", "127.0.0.1")

@@ -89,6 +89,7 @@ def test_a_link_to_a_setting_that_is_gone_shows_no_other(show, run):
     page.wait_for_selector(".leaderboard:visible")
 
 
+@pytest.mark.slow
 def test_filters_match_whole_words_and_fields(show, run):
     page = show()
     expected = {
@@ -116,6 +117,7 @@ def test_filters_match_whole_words_and_fields(show, run):
     assert page.locator("#grid tbody tr").count() == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("new_tab", [False, True])
 def test_a_trace_leads_back_to_the_view_and_the_place(show, run, new_tab):
     page = show(viewport={"width": 1000, "height": 400})

@@ -75,6 +75,7 @@ def test_text_stays_text(show, folder):
     assert f"{MARKUP}\\ud800\\x00\\u202e" in trace.inner_text("#kernel")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_pages_fit_a_phone_in_both_schemes(show, example, folder, scheme):
     wide = play(

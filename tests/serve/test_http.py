@@ -288,6 +288,7 @@ def test_a_bench_keeps_its_seed_and_its_last_profile(pool):
     assert second.profile.previous.median_us == first.timing.candidate.median_us
 
 
+@pytest.mark.slow
 def test_check_and_profile_need_no_torch_and_no_compiler(server):
     files = (EXAMPLES / "problem.py.txt", EXAMPLES / "cpp.py.txt")
     flags = ("--target", "cpu", "--remote", server.url, "--json")
@@ -299,6 +300,7 @@ def test_check_and_profile_need_no_torch_and_no_compiler(server):
     assert without_token.returncode == 2 and "KETTLE_TOKEN" in without_token.stdout
 
 
+@pytest.mark.slow
 def test_an_episode_runs_on_the_server_and_is_recorded_here(server, tmp_path):
     script = [Say(calls=[call("submit_kernel", (EXAMPLES / "cpp.py.txt").read_text())])]
     with ScriptedServer(*script) as model:
