@@ -91,3 +91,14 @@ def test_where_a_constant_nearly_passes_the_timed_calls_have_other_values(check)
     verdict = check(source, candidate(seen), timing=True, precision="bf16")
     assert "the timed calls have values" in " ".join(verdict.warnings)
     assert check(problem("x.exp()"), timing=True).warnings == []
+
+
+def test_signs_on_which_a_recurrence_diverges_make_no_trial(check):
+    recurrence = "(1 - x{}).prod(1)"
+    source = problem(recurrence.format(""), "torch.rand(64, 200) / 10")
+    unstable = candidate(recurrence.format("") + " * (1.5 if x.max() < 0 else 1)")
+    assert check(source, unstable).status == "correct"
+    assert (
+        check(problem("1 - x", "torch.rand(64, 200) / 10"), candidate("1 - x.abs()")).status
+        == "incorrect"
+    )

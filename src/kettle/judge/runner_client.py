@@ -241,7 +241,8 @@ class RunnerClient:
         return result
 
     def _error(self, failure: Failure) -> StatusError:
-        if failed := self.builds.failed:
+        went_on = self._factory.options.allow_pytorch and failure.kind != "build"
+        if (failed := self.builds.failed) and not went_on:
             return self._build_error(failed)
         if failure.kind == "no_model":
             built = "The extension builds, but the" if self.builds.results else "The"

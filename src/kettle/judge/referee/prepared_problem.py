@@ -11,6 +11,7 @@ from typing import TypeVar
 import cloudpickle
 import torch
 
+from kettle.judge.compare import rms
 from kettle.judge.dtypes import as_numbers
 from kettle.judge.messages import Strategy
 from kettle.judge.options import JudgeOptions
@@ -26,7 +27,7 @@ from kettle.judge.referee.trials import (
     stress_trial,
 )
 from kettle.judge.weights import may_be_redrawn
-from kettle.problems.loading import Problem, tensors_in
+from kettle.problems.loading import Problem, tensors_in, tensors_of
 from kettle.problems.source import ProblemSource
 from kettle.record.device import Device
 from kettle.record.errors import StatusError
@@ -34,6 +35,7 @@ from kettle.record.verdict import Status
 from kettle.targets.base import Target
 
 _SEPARATION_TOLERANCES = 10
+_DIVERGED = 1000
 _SHORT_SEQUENCE, _SEQUENCE_BYTES = 5, 1 << 30
 
 T = TypeVar("T")
@@ -176,7 +178,18 @@ class PreparedProblem:
         case = self.attempt(trial.name, lambda: self._case_if_it_fits(trial))
         if case and trial.is_stress and _not_finite_share(case) > _not_finite_share(self.specimen):
             return None
-        return case
+        return None if case and self._diverges(case) else case
+
+    def _diverges(self, case: Case) -> bool:
+        """A recurrence may be stable only for the usual signs. It then magnifies any rounding."""
+        if case.trial.values is not Values.NEGATIVE:
+            return False
+        usual = tensors_of(self.specimen.expected)
+        grows = any(
+            path in usual and rms(as_numbers(each)) > _DIVERGED * rms(as_numbers(usual[path])) > 0
+            for path, each in tensors_of(case.expected).items()
+        )
+        return grows and not self.zeros_pass
 
     def _case_if_it_fits(self, trial: Trial) -> Case:
         try:

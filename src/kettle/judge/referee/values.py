@@ -88,9 +88,7 @@ def _vary(tensor: Tensor, values: Values, seed: int) -> Tensor:
     elif values is Values.BY_POSITION:
         changed = _position_factors(tensor, seed).mul_(tensor).to(tensor.dtype)
     elif values is Values.NEGATIVE:
-        # These fall with their position, for a kernel that reads only the end.
-        factors = _position_factors(tensor, seed).flip(tuple(range(tensor.dim())))
-        changed = factors.mul_(tensor).abs_().neg_().to(tensor.dtype)
+        changed = -tensor.abs()
     elif values is Values.LARGE:
         changed = tensor * (8 if tensor.dtype is torch.float16 else 100)
     else:
