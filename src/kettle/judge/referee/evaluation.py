@@ -253,7 +253,7 @@ class Evaluation:
         if (timing := self._findings.timing) is None:
             return f"{summary}."
         ours, theirs = (
-            format_us(handle.median_us) for handle in (timing.candidate, timing.reference)
+            format_us(times.median_us) for times in (timing.candidate, timing.reference)
         )
         speedup = format_ratio(timing.speedup)
         return f"{summary}: {ours} against the reference's {theirs}, a speedup of {speedup}."

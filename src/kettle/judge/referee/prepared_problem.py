@@ -143,7 +143,7 @@ class PreparedProblem:
             trial = centre_trial(seed, number)
             step = functools.partial(self.reference.case, trial, earlier=cases, model=model)
             case = self.attempt(f"call {number} in a sequence", step)
-            if case is None or _not_finite_share(case) > _not_finite_share(self.specimen):
+            if case is None or _not_finite_share(case) > self._usual_not_finite_share:
                 break
             cases += (case,)
         return cases
@@ -176,9 +176,13 @@ class PreparedProblem:
             return self.reference.case(trial)
         self.too_large.discard(trial)
         case = self.attempt(trial.name, lambda: self._case_if_it_fits(trial))
-        if case and trial.is_stress and _not_finite_share(case) > _not_finite_share(self.specimen):
+        if case and trial.is_stress and _not_finite_share(case) > self._usual_not_finite_share:
             return None
         return None if case and self._diverges(case) else case
+
+    @functools.cached_property
+    def _usual_not_finite_share(self) -> float:
+        return _not_finite_share(self.specimen)
 
     def _diverges(self, case: Case) -> bool:
         """A recurrence may be stable only for the usual signs. It then magnifies any rounding."""

@@ -68,7 +68,7 @@ class Auditor(OperatorWatcher):
         self._record(written, own)
         self._trivial.difference_update(map(address_of, written))
         if reads_values and not own and name not in _COPIES and tensors_in((args, kwargs)):
-            addresses = (t.untyped_storage().data_ptr() for t in filter(is_plain, written))
+            addresses = map(address_of, filter(is_plain, written))
             for checksum in filter(None, map(self._clean.get, addresses)):
                 self._computed.add(checksum)
                 self._computed_sizes.add(checksum[0])
@@ -137,14 +137,14 @@ class Auditor(OperatorWatcher):
         self._read_back |= name == "_local_scalar_dense" and not own
         numbers = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, int | float)]
         if name == "lift_fresh":
-            numbers += self._clean.get(args[0].untyped_storage().data_ptr(), ())
+            numbers += self._clean.get(address_of(args[0]), ())
         self._scalars.update(repr(numbers).encode())
 
     def _is_own(self, tensor: torch.Tensor) -> bool:
         """Memory of unknown origin, such as a workspace from an earlier call, counts as own."""
         if self._budget_s <= 0 or not is_plain(tensor) or not tensor.numel():
             return False
-        address = tensor.untyped_storage().data_ptr()
+        address = address_of(tensor)
         was, size_bytes = self._clean.get(address), tensor.untyped_storage().nbytes()
         if was is None and size_bytes not in self._computed_sizes:
             return True
@@ -162,9 +162,9 @@ class Auditor(OperatorWatcher):
     def _record(self, tensors: Iterable[torch.Tensor], own: bool) -> None:
         for tensor in filter(is_plain, tensors):
             if own:
-                self._clean.pop(tensor.untyped_storage().data_ptr(), None)
+                self._clean.pop(address_of(tensor), None)
             elif self._budget_s > 0 and tensor.numel():
-                self._clean[tensor.untyped_storage().data_ptr()] = self._checksum(tensor)
+                self._clean[address_of(tensor)] = self._checksum(tensor)
 
     def _checksum(self, tensor: torch.Tensor) -> Checksum:
         self._target.synchronize()
