@@ -11,6 +11,7 @@ from kettle.record.profile import Counters, Energy, Hint, KernelCounters, Previo
 
 TargetName = Literal["cuda", "cpu"]
 Precision = Literal["fp32", "tf32", "fp16", "bf16"]
+Clock = Literal["latency", "device"]
 
 
 class Status(StrEnum):
@@ -122,6 +123,8 @@ class Times(Record):
     max_us: PositiveFloat | None = None
     queued_us: PositiveFloat | None = None
     precision: str | None = None
+    device_us: PositiveFloat | None = None
+    """The median time of one call on the GPU alone, without the host's time to launch it."""
 
 
 class Baseline(Record):
@@ -130,6 +133,8 @@ class Baseline(Record):
     times: Times
     speedup: PositiveFloat
     speedup_ci95: tuple[PositiveFloat, PositiveFloat]
+    device_speedup: PositiveFloat | None = None
+    device_speedup_ci95: tuple[PositiveFloat, PositiveFloat] | None = None
 
 
 class Timing(Record):
@@ -140,6 +145,8 @@ class Timing(Record):
     inputs: list[str] = Field(default_factory=list)
     floor_us: NonNegativeFloat | None = None
     baselines: dict[str, Baseline] = Field(default_factory=dict)
+    device_speedup: PositiveFloat | None = None
+    device_speedup_ci95: tuple[PositiveFloat, PositiveFloat] | None = None
 
 
 class Memory(Record):
