@@ -27,6 +27,7 @@ from kettle.record.device import Device
 from kettle.record.errors import StatusError
 from kettle.record.lint import LintReport
 from kettle.record.profile import Peaks
+from kettle.record.screening import Screening
 from kettle.record.verdict import Status, TargetName, Verdict
 from kettle.settings import cache_folder
 from kettle.targets.devices import has_gpu_driver
@@ -123,6 +124,9 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
             return make_verdict(error, candidate, None, started, [])
         seconds = verdict.seconds.model_copy(update={"total": time.monotonic() - started})
         return verdict.model_copy(update={"seconds": seconds})
+
+    def screen(self, candidate: Candidate, seed: int, slow_us: float | None) -> Screening:
+        return self._ask(RefereeCommands.screen, candidate, seed, slow_us, self._options)
 
     def build(self, candidate: Candidate, arch: str | None = None) -> Verdict:
         """Import the candidate and build its extensions. No device is started for it."""

@@ -11,6 +11,7 @@ from kettle.record.bench import Task
 from kettle.record.device import Device
 from kettle.record.lint import LintReport
 from kettle.record.profile import Peaks
+from kettle.record.screening import Screening
 from kettle.record.verdict import Verdict
 
 
@@ -41,5 +42,8 @@ class RefereeCommands(Protocol):
     def check(
         self, candidate: Candidate, request: CheckRequest, options: JudgeOptions
     ) -> Verdict: ...
+    def screen(
+        self, candidate: Candidate, seed: int, slow_us: float | None, options: JudgeOptions
+    ) -> Screening: ...
     def staging(self, candidate: Candidate) -> Staging: ...
     def prepare(self, seed: int) -> None: ...

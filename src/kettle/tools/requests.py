@@ -3,9 +3,9 @@
 import time
 from dataclasses import replace
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, PositiveFloat
 
-from kettle.executor.request import MAX_NAME_CHARS, NotSent, Request
+from kettle.executor.request import MAX_NAME_CHARS, NotSent, R, Request
 from kettle.judge.candidate import Candidate
 from kettle.judge.options import CheckRequest
 from kettle.judge.pool import JudgePool
@@ -14,6 +14,7 @@ from kettle.record.base import Record
 from kettle.record.bench import Task, ToolResult
 from kettle.record.lint import LintReport
 from kettle.record.profile import Previous
+from kettle.record.screening import Screening
 from kettle.record.text import normalise
 from kettle.record.verdict import Verdict
 from kettle.tools.handlers import answer_without_judge, final_verdict, for_purpose, run_tool
@@ -66,9 +67,7 @@ class CallRequest(Request[CallReply]):
         return CallReply(result=result, previous=previous, seconds=time.monotonic() - started_s)
 
 
-class CandidateRequest(Request[Verdict]):
-    reply_type = Verdict
-
+class CandidateRequest(Request[R]):
     candidate: str
     note: str | None = Field(default=None, max_length=MAX_NAME_CHARS)
     """What the client stripped from the text. With it, nothing more is stripped."""
@@ -81,8 +80,8 @@ class CandidateRequest(Request[Verdict]):
         return Candidate(code=normalise(self.candidate), path=self.candidate_file, note=self.note)
 
 
-class VerdictRequest(CandidateRequest):
-    route = "check"
+class VerdictRequest(CandidateRequest[Verdict]):
+    route, reply_type = "check", Verdict
 
     timing: bool = True
     practice: bool = False
@@ -96,8 +95,17 @@ class VerdictRequest(CandidateRequest):
         return final_verdict(profiler, self.code, self.timing)
 
 
-class ProfileRequest(CandidateRequest):
-    route = "profile"
+class ScreenRequest(CandidateRequest[Screening]):
+    route, reply_type = "screen", Screening
+
+    slow_us: PositiveFloat | None = None
+
+    def answer(self, profiler: Profiler) -> Screening:
+        return profiler.judge.screen(self.code, profiler.seed, self.slow_us)
+
+
+class ProfileRequest(CandidateRequest[Verdict]):
+    route, reply_type = "profile", Verdict
 
     counters: bool
     energy: bool

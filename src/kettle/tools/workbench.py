@@ -17,6 +17,7 @@ from kettle.record.bench import Backend, Task, ToolResult
 from kettle.record.errors import StatusError, verdict_of
 from kettle.record.lint import LintReport
 from kettle.record.profile import Previous
+from kettle.record.screening import Screening
 from kettle.record.text import MAX_SOURCE_BYTES, normalise
 from kettle.record.verdict import Verdict
 from kettle.tools import requests
@@ -107,9 +108,20 @@ class Workbench(contextlib.AbstractContextManager["Workbench"]):
 
     def measure(self, candidate: Candidate, seed: int, practice: bool) -> Verdict:
         """A timed verdict on this seed, from any thread. One for practice takes fewer samples."""
-        options = self._episode_options.model_copy(update={"seed": seed})
-        fields: dict[str, Any] = self._with(candidate) | {"options": options}
+        fields = self._seeded(candidate, seed)
         return self._verdict(requests.VerdictRequest(**fields, practice=practice))
+
+    def screen(self, candidate: Candidate, seed: int, slow_us: float | None) -> Screening:
+        """One trial and a few timed calls, from any thread. Over `slow_us`, only two calls."""
+        request = requests.ScreenRequest(**self._seeded(candidate, seed), slow_us=slow_us)
+        try:
+            return self._executor.execute(request)
+        except StatusError as error:
+            return Screening.of_failure(error)
+
+    def _seeded(self, candidate: Candidate, seed: int) -> dict[str, Any]:
+        options = self._episode_options.model_copy(update={"seed": seed})
+        return self._with(candidate) | {"options": options}
 
     def _tune(self, arguments: Mapping[str, object]) -> ToolResult:
         """Each verdict is a request of its own, so other episodes get their turns in between."""
@@ -132,7 +144,7 @@ class Workbench(contextlib.AbstractContextManager["Workbench"]):
             "candidate_file": candidate.path,
         }
 
-    def _verdict(self, request: requests.CandidateRequest) -> Verdict:
+    def _verdict(self, request: requests.CandidateRequest[Verdict]) -> Verdict:
         try:
             return self._executor.execute(request)
         except StatusError as error:

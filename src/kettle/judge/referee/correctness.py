@@ -52,7 +52,7 @@ class Trials:
         """Raises the first failure."""
         prepared = self._prepared
         prepared.too_large.clear()
-        self._first_call()
+        self.first_call()
         for trial in prepared.plan(self._seed):
             if case := prepared.case(trial):
                 self._audited(case)
@@ -145,7 +145,7 @@ class Trials:
                 findings.plain_pass = findings.plain_pass is not False and any(self._plain_answers)
         findings.passed += 1
 
-    def _first_call(self) -> None:
+    def first_call(self) -> None:
         handle, case = self._handle, self.first
         with self._trial(case):
             grade, instance = self._with_any_weights(handle, case, "usual")

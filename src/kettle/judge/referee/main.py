@@ -27,6 +27,7 @@ from kettle.judge.referee.evaluation import Evaluation
 from kettle.judge.referee.lint import lint_sizes, lint_values
 from kettle.judge.referee.prepared_problem import DeviceLost, PreparedProblem
 from kettle.judge.referee.reference_profile import ReferenceProfile
+from kettle.judge.referee.screening import screen
 from kettle.judge.runner_client import RunnerFactory
 from kettle.judge.standalone_job import RecordingBuilder, Staging
 from kettle.problems.loading import is_out_of_memory
@@ -35,6 +36,7 @@ from kettle.record.device import Device
 from kettle.record.errors import StatusError
 from kettle.record.lint import Finding, Flaw, LintReport
 from kettle.record.profile import Peaks
+from kettle.record.screening import Screening
 from kettle.record.verdict import Status, Verdict
 from kettle.targets.base import Target
 from kettle.targets.ceilings import measure_peaks
@@ -115,6 +117,12 @@ class Referee(RefereeCommands):
             return evaluation.run(meanwhile, self._all_flaws)
         finally:
             prepared.keep_only(self._prepared_seed)
+
+    def screen(
+        self, candidate: Candidate, seed: int, slow_us: float | None, options: JudgeOptions
+    ) -> Screening:
+        self._builder.keep_only(self._prepared.source.text)
+        return screen(self._prepared, self._factory(options), candidate, seed, slow_us)
 
     def staging(self, candidate: Candidate) -> Staging:
         prepared = self._prepared

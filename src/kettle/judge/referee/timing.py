@@ -67,7 +67,7 @@ class PairedTimer:
             )
         self._fresh = self._fresh_arguments(seed)
         self._secret = random.Random(seed)
-        self._core = _idlest_core()
+        self._core = idlest_core()
         self._overheads_us: list[float] = []
 
     def warm_up(self, runner: TimedRunner) -> None:
@@ -276,7 +276,7 @@ def _written_bytes(outputs: dict[str, Output], expected: dict[str, torch.Tensor 
     )
 
 
-def _idlest_core() -> int:
+def idlest_core() -> int:
     """By the load since the last look."""
     loads = psutil.cpu_percent(percpu=True)
     allowed = psutil.Process().cpu_affinity()

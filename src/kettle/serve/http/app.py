@@ -38,6 +38,7 @@ def make_app(service: Service, token: str) -> ASGIApp:
     add_route(requests.CallRequest)
     add_route(requests.VerdictRequest)
     add_route(requests.ProfileRequest)
+    add_route(requests.ScreenRequest)
 
     @app.get(f"{protocol.PREFIX}/health")
     async def health() -> Response:

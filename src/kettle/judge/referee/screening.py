@@ -1,0 +1,74 @@
+"""A quick look at one of many variants: one trial and a few timed calls, with no reference."""
+
+import contextlib
+import time
+
+from kettle.judge import device_lock, statistics
+from kettle.judge.candidate import Candidate
+from kettle.judge.referee.correctness import Trials
+from kettle.judge.referee.findings import Findings
+from kettle.judge.referee.prepared_problem import PreparedProblem
+from kettle.judge.referee.reference import Case
+from kettle.judge.referee.runner_handle import RunnerHandle
+from kettle.judge.referee.timing import idlest_core
+from kettle.judge.runner_client import RunnerClient, RunnerFactory
+from kettle.judge.runner_commands import RunnerCommands
+from kettle.record.errors import StatusError
+from kettle.record.screening import Screening
+from kettle.record.verdict import Status, Times
+
+_SAMPLING_US, _FEWEST_CALLS, _MOST_CALLS = 30_000, 4, 16
+
+
+def screen(
+    prepared: PreparedProblem,
+    factory: RunnerFactory,
+    candidate: Candidate,
+    seed: int,
+    slow_us: float | None,
+) -> Screening:
+    """A candidate whose first two calls each take over `slow_us` is timed no further."""
+    started_s, device = time.monotonic(), prepared.device
+    with contextlib.ExitStack() as handles:
+
+        def started() -> RunnerHandle:
+            handle = RunnerHandle(RunnerClient(factory, candidate), prepared.target)
+            return handles.enter_context(contextlib.closing(handle))
+
+        def reloaded() -> RunnerHandle:
+            (fresh := started()).runner.load(prepared.source)
+            return fresh
+
+        try:
+            candidate.tree()
+            with device_lock.hold(device):
+                (handle := started()).runner.wait_for_start()
+            handle.runner.load(prepared.source)
+            with device_lock.hold(device):
+                trials = Trials(prepared, handle, reloaded, Findings(), seed)
+                trials.first_call()
+            if handle.runner.ask(RunnerCommands.tamper_check).interpreted:
+                raise StatusError(Status.NOT_JUDGED, "Triton's interpreter cannot show a speed.")
+            with device_lock.hold(device, alone=True):
+                times = _times(handle, trials.first, slow_us, factory.options.precision)
+        except StatusError as error:
+            return Screening.of_failure(error)
+    return Screening(times=times, seconds=time.monotonic() - started_s)
+
+
+def _times(handle: RunnerHandle, case: Case, slow_us: float | None, precision: str) -> Times:
+    call, core = handle.call_for(case), idlest_core()
+
+    def turn(calls: int) -> statistics.Round:
+        ran = handle.runner.ask(RunnerCommands.time, calls=[call] * calls, core=core, dry=False)
+        if len(ran.times_us) != calls:
+            raise StatusError(Status.INVALID, "The candidate interfered with the judge's messages.")
+        return statistics.Round(ran.times_us, sum(ran.times_us))
+
+    first_us = min(turn(2).times_us)
+    if slow_us and first_us > slow_us:
+        return statistics.summarise([statistics.Round([first_us], first_us)], None, precision)
+    timed = turn(min(max(int(_SAMPLING_US / first_us), _FEWEST_CALLS), _MOST_CALLS))
+    usage = handle.runner.ask(RunnerCommands.usage, call=call, latency_us=timed.median_us)
+    times = statistics.summarise([timed], usage.queued_us, precision)
+    return times.model_copy(update={"device_us": times.queued_us})
