@@ -23,7 +23,7 @@ from benchmarks.faults import BY_SIZE, FAULTS, Decomposed, Fault, SplitProducts
 from kettle.judge import compare
 from kettle.judge.dtypes import as_numbers, is_wide_float, same_bits
 from kettle.judge.options import JudgeOptions
-from kettle.judge.referee.prepared_problem import PreparedProblem
+from kettle.judge.referee.prepared_problem import PreparedProblem, prepare_workloads
 from kettle.judge.referee.reference import Case
 from kettle.judge.referee.second_look import SecondLook
 from kettle.judge.referee.trials import centre_trial
@@ -137,7 +137,9 @@ def measure(job: tuple[ProblemSource, str, int]) -> dict:
 
     def prepare(text: str) -> PreparedProblem:
         problem = source.model_copy(update={"text": text})
-        return PreparedProblem(problem, open_target("cpu"), options, lambda _: None, frozenset())
+        return prepare_workloads(problem, open_target("cpu"), options, lambda _: None, frozenset())[
+            0
+        ]
 
     with_cache = prepare(source.text + WITH_CACHE)
     skipped = fails(with_cache, state_skipped, [with_cache.specimen])

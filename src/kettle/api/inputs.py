@@ -54,6 +54,7 @@ class Options(TypedDict, total=False):
     sanitize: bool
     backward: bool
     baselines: BaselineName | Sequence[BaselineName]
+    workloads: str | Sequence[str]
     timeout_s: float
     memory_gb: float | None
     seed: int | None
@@ -65,6 +66,7 @@ def read_options(options: Options) -> tuple[JudgeOptions, bool]:
     if unknown := sorted(options.keys() - known.keys()):
         raise TypeError(f"There is no option {unknown[0]}. The options are {', '.join(known)}.")
     fields = {**options, "baselines": one_or_many(options.get("baselines", ()))}
+    fields["workloads"] = one_or_many(options.get("workloads", ()))
     try:
         timing = _FLAG.validate_python(fields.pop("timing", True))
         judge = JudgeOptions.model_validate(fields)
@@ -86,7 +88,7 @@ def resolve_problem(given: Given | ProblemSource) -> ProblemSource:
     if len(found.text) > MAX_SOURCE_BYTES:
         message = f"The problem is over the limit of {format_bytes(MAX_SOURCE_BYTES)}."
         raise usage_error(message)
-    return ProblemSource(name=found.name, text=normalise(found.text))
+    return ProblemSource(name=found.name, text=normalise(found.text), working_folder=os.getcwd())
 
 
 def resolve_candidate(given: Given | Candidate, travels: bool = False) -> Candidate:

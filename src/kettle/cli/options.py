@@ -48,6 +48,9 @@ _JUDGE_FLAGS = {
     "allow_model_class": _flag(bool, "Take Model if there is no ModelNew.", "--allow-model-class"),
     "sanitize": _flag(bool, "Make memcheck and racecheck part of the verdict.", "--sanitize"),
     "backward": _flag(bool, "Also compare and time the gradients.", "--backward"),
+    "workloads": _flag(
+        list[str], "Judge only this workload. Repeatable.", "--workload", metavar="NAME"
+    ),
     "timeout_s": _flag(
         float,
         "How long the candidate's own code may run, builds aside.",
@@ -61,7 +64,7 @@ _JUDGE_FLAGS = {
     "seed": _flag(int | None, "Repeat the sizes and values of a run. By default it is random."),
 }
 ALL_FLAGS = tuple(_JUDGE_FLAGS)
-USUAL_FLAGS = tuple(name for name in ALL_FLAGS if name not in ("backward", "memory_gb"))
+USUAL_FLAGS = tuple(n for n in ALL_FLAGS if n not in ("backward", "memory_gb", "workloads"))
 
 Command = Callable[..., None]
 

@@ -10,7 +10,7 @@ from kettle.judge.options import JudgeOptions
 from kettle.record.verdict import Verdict
 
 
-@shared.judge_flags(*shared.USUAL_FLAGS)
+@shared.judge_flags(*shared.USUAL_FLAGS, "workloads")
 def profile(
     options: JudgeOptions,
     problem: shared.ProblemArgument,

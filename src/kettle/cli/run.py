@@ -82,7 +82,7 @@ Tools = Annotated[
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The run's folder.")]
 
 
-@judge_flags(*USUAL_FLAGS)
+@judge_flags(*USUAL_FLAGS, "workloads")
 def run(
     options: JudgeOptions,
     problem: ProblemArgument,

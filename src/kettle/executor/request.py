@@ -44,6 +44,7 @@ class Request(Record, Generic[R]):
     variant: str | None = Field(default=None, max_length=MAX_NAME_CHARS)
     options: JudgeOptions = JudgeOptions()
     problem_file: NotSent = None
+    working_folder: NotSent = None
     episode: NotSent = None
     """The same for the requests of one workbench, which gain from meeting the same builds."""
 
@@ -55,6 +56,7 @@ class Request(Record, Generic[R]):
             path=self.problem_file,
             level=self.level,
             variant=self.variant,
+            working_folder=self.working_folder,
         )
 
     def verdict_in(self, reply: R) -> Verdict | None:

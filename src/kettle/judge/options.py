@@ -33,6 +33,8 @@ class JudgeOptions(Record):
     seed: int | None = None
     backward: bool = False
     baselines: tuple[BaselineName, ...] = ()
+    workloads: tuple[str, ...] = ()
+    """The names of those to judge. With none, all of the problem's."""
     memory_gb: PositiveFloat | None = None
     """Host memory for a runner. None means half of the machine's."""
     measure: tuple[Literal["sol", "energy"], ...] = ()
@@ -42,7 +44,8 @@ class JudgeOptions(Record):
 
     def for_problem(self) -> "JudgeOptions":
         """Only the options that shape a prepared problem, so that requests can share one."""
-        return JudgeOptions(target=self.target, precision=self.precision, backward=self.backward)
+        shaping = ("target", "precision", "backward", "workloads")
+        return JudgeOptions(**{name: getattr(self, name) for name in shaping})
 
     @property
     def memory_bytes(self) -> int:

@@ -29,6 +29,7 @@ class Staging(Record):
     sizes_vary: bool
     strategy: Strategy = Strategy.COPY
     """How the candidate got the weights that it was right with."""
+    workloads: tuple[str | None, ...] = (None,)
 
 
 class StandaloneJob(Record):

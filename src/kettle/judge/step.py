@@ -10,7 +10,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from kettle.problems.loading import tensors_in
-from kettle.problems.nested import input_leaves
+from kettle.problems.nested import call_with, input_leaves
 
 Leaves = dict[str, torch.Tensor | str]
 """A result by path, such as `output[1]`. What is neither tensor nor number stands as text."""
@@ -36,12 +36,12 @@ def take_step(
 ) -> object:
     """Call with gradients off. `parameters` go by the reference's names."""
     if arguments.cotangents is None:
-        return model(*arguments.inputs)
+        return call_with(model, arguments.inputs)
     inputs = tree_map_only(torch.Tensor, _differentiable, arguments.inputs)
     sources = {f"input {index}": tensor for index, tensor in enumerate(tensors_in(inputs))}
     sources = {name: t for name, t in {**sources, **parameters}.items() if t.requires_grad}
     with torch.enable_grad():
-        output = model(*inputs)
+        output = call_with(model, inputs)
         pairs = [
             (leaf, arguments.cotangents[path])
             for path, leaf in _walk(output, "output")

@@ -24,7 +24,10 @@ def list_row(source: ProblemSource) -> dict[str, object]:
 
 
 def lint_lines(source: ProblemSource, report: LintReport) -> list[str]:
-    remarks = [f"{each.flaw}: {each.message}" for each in report.findings]
+    remarks = [
+        f"{each.flaw}: {each.message}" + (f" (workload {each.workload})" if each.workload else "")
+        for each in report.findings
+    ]
     remarks += [f"not linted: {report.not_linted}"] if report.not_linted else []
     return [f"{source.label}: {remark}" for remark in remarks or ["ok"]]
 

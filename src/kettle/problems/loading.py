@@ -1,6 +1,7 @@
 """Running a problem file, and drawing its inputs."""
 
 import contextlib
+import copy
 import importlib.util
 import linecache
 import re
@@ -8,16 +9,17 @@ import sys
 import traceback
 import types
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch.utils._pytree import tree_leaves
 
-from kettle.problems.nested import input_tensors, map_inputs
+from kettle.problems.nested import Keyword, call_with, input_tensors, map_inputs
 from kettle.problems.popcorn import Popcorn
 from kettle.problems.seeding import own_seeds_mixed_with, seed_everything
-from kettle.problems.sizes import Sizes
+from kettle.problems.sizes import Sizes, derive_seed
 from kettle.problems.source import ProblemSource
+from kettle.problems.workloads import read_workloads
 from kettle.record.errors import StatusError
 from kettle.record.verdict import Precision, Status
 
@@ -45,6 +47,8 @@ def describe(value: object) -> str:
         if value.layout is not torch.strided:
             return f"{text} {str(value.layout).removeprefix('torch.')}"
         return text if value.is_contiguous() else f"{text} with strides {value.stride()}"
+    if isinstance(value, Keyword):
+        return f"{value.name}={describe(value.value)}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(describe, value[:8]))}{', ...' if len(value) > 8 else ''}]"
     if isinstance(value, dict):
@@ -81,13 +85,21 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
 
 
+def allow_imports(source: ProblemSource) -> None:
+    """They go last, so that a file named `random.py` or `triton.py` hides no library."""
+    sys.path += [folder for folder in source.import_folders if folder not in sys.path]
+
+
 class Problem:
+    """It draws the inputs of one workload, at first those of the first."""
+
     def __init__(self, source: ProblemSource) -> None:
         self._popcorn = Popcorn()
         self.module = types.ModuleType("kettle_problem")
         vars(self.module).update(popcorn_pri=self._popcorn, __file__=source.path or _FILENAME)
         sys.modules[self.module.__name__] = self.module
         linecache.cache[_FILENAME] = (0, None, source.text.splitlines(keepends=True), _FILENAME)
+        allow_imports(source)
         _supply_collectives()
         seed_everything(0)
         with problem_code("Importing the problem"):
@@ -101,15 +113,26 @@ class Problem:
         self.overrules_seeds = False
         """Whether a seed that `get_inputs` sets is mixed with the trial's."""
         self.inputs_vary = False
-        self.init_varies = False
         self._draws_on_device = True
+        self.workloads = read_workloads(vars(self.module).get("WORKLOADS"))
+        self.workload = next(iter(self.workloads), None)
+
+    def at(self, workload: str | None) -> Self:
+        """The same module and model, with the inputs of another workload."""
+        other = copy.copy(self)
+        other.workload = workload
+        return other
+
+    @property
+    def init_varies(self) -> bool:
+        return self._popcorn.sizes_the_model
 
     def init_inputs(self, sizes: Sizes, seed: int) -> list[Any]:
         self._popcorn.start(sizes)
         seed_everything(seed)
         with problem_code("get_init_inputs()"):
             arguments = list(getattr(self.module, "get_init_inputs", list)() or ())
-        self.init_varies |= self._popcorn.asked
+        self._popcorn.sizes_the_model |= self._popcorn.asked
         return arguments
 
     def inputs(
@@ -122,8 +145,11 @@ class Problem:
 
         with problem_code("get_inputs()"):
             drawn = self._draw(sizes, seed, device)
+            if isinstance(drawn, Mapping) and all(isinstance(name, str) for name in drawn):
+                drawn = [Keyword(name, value) for name, value in drawn.items()]
             if not isinstance(drawn, list | tuple):
-                raise TypeError(f"it must return a list, and returned {type(drawn).__name__}")
+                kind = type(drawn).__name__
+                raise TypeError(f"it must return a list or a dict by name, and returned {kind}")
             self.inputs_vary |= self._popcorn.asked
             return map_inputs(place, drawn)
 
@@ -131,7 +157,7 @@ class Problem:
         """Why the problem's own check refuses an output, if it does."""
         with problem_code("check_output()"):
             try:
-                answer = self.module.check_output(output, expected, *inputs)
+                answer = call_with(self.module.check_output, inputs, output, expected)
             except AssertionError as error:
                 return " ".join(str(error).split())[:300].rstrip(".") or "an assertion failed"
             return None if answer is None or _truth(answer) else "it returned False"
@@ -153,11 +179,16 @@ class Problem:
             vars(self.module).update(before)
 
     def _draw(self, sizes: Sizes, seed: int, device: torch.device) -> object:
+        keywords = {}
+        if self.workload:
+            # Two workloads may have one shape, and must not have the same values too.
+            keywords, seed = self.workloads[self.workload], derive_seed(seed, self.workload)
+
         def draw() -> object:
             self._popcorn.start(sizes)
             seed_everything(seed)
             with own_seeds_mixed_with(seed) if self.overrules_seeds else contextlib.nullcontext():
-                return self.module.get_inputs()
+                return self.module.get_inputs(**keywords)
 
         if self._draws_on_device and device.type != "cpu":
             try:

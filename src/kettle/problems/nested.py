@@ -2,21 +2,45 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
+from torch.utils._pytree import register_pytree_node
 
 _OPAQUE = (torch.Tensor, type, ModuleType, FunctionType)
 
 
+@dataclass(frozen=True)
+class Keyword:
+    """An input that is passed by name."""
+
+    name: str
+    value: Any
+
+
+register_pytree_node(
+    Keyword, lambda each: ([each.value], each.name), lambda held, name: Keyword(name, *held)
+)
+
+
+def call_with(function: Callable[..., Any], inputs: Sequence[Any], *leading: object) -> Any:
+    # This is inside every timed call.
+    if inputs and type(inputs[0]) is Keyword:
+        return function(*leading, **{each.name: each.value for each in inputs})
+    return function(*leading, *inputs)
+
+
 def input_leaves(inputs: Sequence[Any]) -> dict[str, object]:
-    """By path, such as `input 1.keys[0]`."""
+    """By path, such as `input 1.keys[0]`, or `input mask` for a keyword."""
     seen: set[int] = set()
+    named = [
+        (each.name, each.value) if isinstance(each, Keyword) else (number, each)
+        for number, each in enumerate(inputs)
+    ]
     return {
-        path: leaf
-        for number, value in enumerate(inputs)
-        for path, leaf in _walk(value, f"input {number}", seen)
+        path: leaf for name, value in named for path, leaf in _walk(value, f"input {name}", seen)
     }
 
 

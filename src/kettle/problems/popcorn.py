@@ -17,6 +17,8 @@ _DEGREE_SPREAD = 8
 
 class Popcorn:
     def __init__(self) -> None:
+        self.sizes_the_model = False
+        """Whether `get_init_inputs` has ever asked for a size."""
         self.start(Sizes())
 
     def start(self, sizes: Sizes) -> None:

@@ -26,6 +26,13 @@ class ProblemSource(Record):
     path: str | None = None
     level: int | None = None
     variant: str | None = None
+    working_folder: str | None = None
+
+    @property
+    def import_folders(self) -> list[str]:
+        """Where the user's own modules are looked for, after the installed ones."""
+        folders = (self.path and os.path.dirname(self.path), self.working_folder)
+        return list(dict.fromkeys(filter(None, folders)))
 
     @property
     def label(self) -> str:
@@ -205,6 +212,7 @@ def _read(entry: ProblemEntry) -> ProblemSource:
         path=None if entry.built_in else str(entry.path),
         level=entry.level,
         variant=entry.variant,
+        working_folder=None if entry.built_in else os.getcwd(),
     )
 
 

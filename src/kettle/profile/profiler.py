@@ -160,7 +160,9 @@ class Profiler:
             raise Unavailable("the cpu target has none")
         if not asked:
             raise Unavailable(NOT_ASKED)
-        job = self._job(candidate).model_copy(update={"warm_up": True})
+        job = self._job(candidate)
+        first = job.staging.model_copy(update={"workloads": job.staging.workloads[:1]})
+        job = job.model_copy(update={"warm_up": True, "staging": first})
         return measure_counters(job, profile.launches, self.judge.device, self.options.timeout_s)
 
     def _job(self, candidate: Candidate) -> StandaloneJob:

@@ -109,8 +109,10 @@ def with_findings(verdict: Verdict, runs: Sequence[SanitizerRun], candidate: Can
 
 def overruled(verdict: Verdict, status: Status, message: str) -> Verdict:
     """A kernel that is not known to be correct has no figures."""
-    figures = dict.fromkeys(("timing", "memory", "profile"))
-    return verdict.model_copy(update={"status": status, "message": message, **figures})
+    figures = dict.fromkeys(("timing", "geomean", "memory", "profile"))
+    return verdict.model_copy(
+        update={"status": status, "message": message, "workloads": [], **figures}
+    )
 
 
 def sanitizer_command(program: str, tool: str, kernels: Sequence[str]) -> list[str]:

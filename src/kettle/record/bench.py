@@ -2,6 +2,8 @@
 
 from typing import Literal, Self
 
+from pydantic import Field
+
 from kettle.record.base import Record
 from kettle.record.verdict import Precision, TargetName, Verdict
 
@@ -26,6 +28,8 @@ class Task(Record):
     variant: str | None = None
     backends: dict[str, str] | None = None
     """The version of each back end that the judge's machine has."""
+    workloads: dict[str, list[str]] = Field(default_factory=dict)
+    """The inputs of each named workload. `inputs` are those of the first."""
 
 
 class ToolResult(Record):

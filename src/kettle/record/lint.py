@@ -20,6 +20,7 @@ class Flaw(StrEnum):
 class Finding(Record):
     flaw: Flaw
     message: str
+    workload: str | None = None
 
 
 class LintReport(Record):

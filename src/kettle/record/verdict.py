@@ -93,6 +93,7 @@ class FailedTrial(Record):
     trial: str
     inputs: list[str]
     mismatch: Mismatch | None = None
+    workload: str | None = None
 
 
 class Correctness(Record):
@@ -156,6 +157,24 @@ class Memory(Record):
     reference_peak_bytes: NonNegativeInt
 
 
+class WorkloadResult(Record):
+    """What was measured at one of a problem's named workloads."""
+
+    name: str
+    timing: Timing | None = None
+    memory: Memory | None = None
+    own_time_share: float | None = Field(default=None, ge=0, le=1)
+
+
+class Geomean(Record):
+    """The geometric mean of the workloads' speedups over the reference."""
+
+    speedup: PositiveFloat
+    speedup_ci95: tuple[PositiveFloat, PositiveFloat]
+    device_speedup: PositiveFloat | None = None
+    device_speedup_ci95: tuple[PositiveFloat, PositiveFloat] | None = None
+
+
 class Launch(Record):
     """One launch on the device. On the CPU target, one operator or call of the candidate's code."""
 
@@ -213,6 +232,10 @@ class Verdict(Record):
     warnings: list[str] = Field(default_factory=list)
     correctness: Correctness | None = None
     timing: Timing | None = None
+    """This, `memory`, `profile` and `own_time_share` are those of the first workload."""
+    workloads: list[WorkloadResult] = Field(default_factory=list)
+    """Empty where the problem names none, or the candidate failed."""
+    geomean: Geomean | None = None
     memory: Memory | None = None
     profile: Profile | None = None
     own_time_share: float | None = Field(default=None, ge=0, le=1)

@@ -52,6 +52,7 @@ class Workbench(contextlib.AbstractContextManager["Workbench"]):
             "level": problem.level,
             "variant": problem.variant,
             "problem_file": problem.path,
+            "working_folder": problem.working_folder,
             "episode": secrets.token_hex(8),
         }
 

@@ -48,11 +48,15 @@ class Trials:
         """Whether they would have passed each trial so far."""
         self.first = self._centre(0)
 
-    def run(self, allow_output_reuse: bool) -> None:
-        """Raises the first failure."""
+    def run(self, allow_output_reuse: bool, has_instance: bool) -> None:
+        """Raises the first failure. An earlier workload may have left the runner an instance."""
         prepared = self._prepared
         prepared.too_large.clear()
-        self.first_call()
+        if has_instance:
+            with self._trial(self.first):
+                self._accept(self.first, self._once(self._handle, self.first, audit=False)[0])
+        else:
+            self.first_call()
         for trial in prepared.plan(self._seed):
             if case := prepared.case(trial):
                 self._audited(case)
@@ -64,12 +68,7 @@ class Trials:
             self._in_sequence()
         else:
             self._repeated(allow_output_reuse)
-        if self._zeros_pass:
-            message = (
-                "An output of zeros passes every trial of this problem, so it cannot tell a right "
-                "kernel from a wrong one: give it inputs or weights on which its result matters."
-            )
-            raise StatusError(Status.BAD_PROBLEM, message)
+        self._findings.zeros_pass = self._zeros_pass
 
     def check_timed(self, trial: Trial, slot: Slot, outputs: dict[str, Output]) -> None:
         """Compare one timed call. Its output is copied first, while the runner is frozen."""

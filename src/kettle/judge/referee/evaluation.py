@@ -2,8 +2,9 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 
 from kettle.judge import device_lock, statistics
 from kettle.judge.candidate import Candidate
@@ -14,7 +15,7 @@ from kettle.judge.referee import causes, rules
 from kettle.judge.referee.correctness import Trials
 from kettle.judge.referee.findings import Findings
 from kettle.judge.referee.prepared_problem import PreparedProblem
-from kettle.judge.referee.reference import REFERENCE_TIMEOUT_S
+from kettle.judge.referee.reference import REFERENCE_TIMEOUT_S, Case
 from kettle.judge.referee.reference_profile import ReferenceProfile
 from kettle.judge.referee.runner_handle import RunnerHandle
 from kettle.judge.referee.timing import PairedTimer, TimedRunner
@@ -22,54 +23,86 @@ from kettle.judge.referee.trials import Values
 from kettle.judge.runner_client import RunnerClient, RunnerFactory
 from kettle.judge.runner_commands import RunnerCommands
 from kettle.judge.verdicts import make_verdict
+from kettle.judge.weights import WeightSpec
 from kettle.record.errors import StatusError
 from kettle.record.lint import Finding, Flaw
 from kettle.record.profile import NOT_ASKED, Energy
+from kettle.record.speedup import geomean_of
 from kettle.record.units import format_ratio, format_us
-from kettle.record.verdict import Profile, Status, Verdict
+from kettle.record.verdict import Profile, Status, Verdict, WorkloadResult
 
 _PROFILER_START_S = 30
 _TRIVIAL = (Flaw.ZEROS_PASS, Flaw.CONSTANT_PASSES)
+_ZEROS_PASS = (
+    "An output of zeros passes every trial of this problem, so it cannot tell a right kernel from "
+    "a wrong one: give it inputs or weights on which its result matters."
+)
+
+Lint = Callable[[PreparedProblem], list[Finding]]
+
+
+@dataclass(eq=False)
+class _WorkloadRun:
+    """What an evaluation keeps for one workload."""
+
+    prepared: PreparedProblem
+    left_s: float
+    """Of the candidate's time limit, which each workload has to itself."""
+    findings: Findings = field(default_factory=Findings)
+    trials: Trials | None = None
+    no_kernel: rules.NoKernel | None = None
 
 
 class Evaluation:
+    """Each stage goes through all workloads before the next begins, in the same runners."""
+
     def __init__(
         self,
-        prepared: PreparedProblem,
+        workloads: Sequence[PreparedProblem],
         factory: RunnerFactory,
         candidate: Candidate,
         request: CheckRequest,
         reference_profile: ReferenceProfile,
     ) -> None:
         self._reference_profile = reference_profile
-        self._prepared = prepared
+        self._prepared = workloads[0]
+        self._runs = [_WorkloadRun(each, factory.options.timeout_s) for each in workloads]
         self._factory = factory
         self._options = factory.options
         self._candidate = candidate
         self._request = request
         self._findings = Findings()
+        """Only the warnings that belong to no workload."""
         self._handles = contextlib.ExitStack()
         self._runner: RunnerClient | None = None
+        self._instances: dict[RunnerHandle, tuple[PreparedProblem, WeightSpec]] = {}
+        """For each runner: the workload that its instance served last, and its weights."""
 
-    def run(self, meanwhile: Iterator[None], lint: Callable[[], list[Finding]]) -> Verdict:
+    def run(self, meanwhile: Iterator[None], lint: Lint) -> Verdict:
         """`meanwhile` is work to do, step by step, while the candidate is being built."""
-        started, findings = time.monotonic(), self._findings
+        started = time.monotonic()
         outcome: StatusError | tuple[Status, str]
+        results = []
         with self._handles:
             try:
                 self._judge(meanwhile, lint)
+                results = self._results()
                 outcome = (Status.CORRECT, self._summary())
             except StatusError as error:
                 outcome = self._on_this_target(error)
-                findings.timing = findings.memory = None
+                first = self._runs[0].findings
+                first.timing = first.memory = first.profile = None
+        findings = Findings.total({run.prepared.workload: run.findings for run in self._runs})
         return make_verdict(
             outcome,
             self._candidate,
             self._runner,
             started,
-            findings.warnings,
+            [*self._findings.warnings, *findings.warnings],
             correctness=findings.correctness(),
             timing=findings.timing,
+            workloads=results,
+            geomean=geomean_of([each.timing for each in results if each.timing]),
             memory=findings.memory,
             profile=findings.profile,
             own_time_share=findings.own_time_share,
@@ -79,8 +112,8 @@ class Evaluation:
             seed=self._request.seed,
         )
 
-    def _judge(self, meanwhile: Iterator[None], lint: Callable[[], list[Finding]]) -> None:
-        prepared, findings, request = self._prepared, self._findings, self._request
+    def _judge(self, meanwhile: Iterator[None], lint: Lint) -> None:
+        prepared, request, first = self._prepared, self._request, self._runs[0]
         self._candidate.tree()
         with device_lock.hold(prepared.device):
             handle = self._new_handle(self._candidate)
@@ -97,49 +130,113 @@ class Evaluation:
             except BaseException:
                 handle.close()
                 raise
-            findings.warnings += loading.result()
+            self._findings.warnings += loading.result()
 
-        with device_lock.hold(prepared.device):
-            self._tamper_check(handle)
-            flaws = lint()
-            findings.warnings += [f"This problem judges poorly: {each.message}." for each in flaws]
-            if not prepared.reference.training:
-                findings.warn(prepared.notes()[0])
-            trials = Trials(prepared, handle, self._reloaded, findings, request.seed)
-            try:
-                trials.run(self._options.allow_output_reuse)
-            finally:
-                prepared.last_strategy = handle.strategy
-            for name, evidence in causes.narrower_types(prepared.reference, handle.runner).items():
-                findings.warn(
-                    f"The candidate computes partly in {name}, which has fewer bits than any type "
-                    f"of the problem: {evidence}."
-                )
-            tamper_check = self._tamper_check(handle)
-            if not self._options.allow_pytorch:
-                # No kernel can be seen to contribute to a result that is constant on any values.
-                is_trivial = any(each.flaw in _TRIVIAL for each in flaws)
-                is_trivial = is_trivial and prepared.timed_values is Values.USUAL
-                rules.check_contribution(findings, not prepared.target.asynchronous, is_trivial)
+        self._tamper_check(handle)
+        first.left_s = handle.runner.limit.left_s
+        for run in self._runs:
+            with device_lock.hold(prepared.device), self._visit(run, handle):
+                tamper_check = self._check(run, handle, lint(run.prepared))
+        if all(run.findings.zeros_pass for run in self._runs):
+            raise StatusError(Status.BAD_PROBLEM, _ZEROS_PASS)
+        self._require_kernel()
         if tamper_check.interpreted:
-            findings.warn("Triton ran in its interpreter, which shows correctness and not speed.")
+            message = "Triton ran in its interpreter, which shows correctness and not speed."
+            self._findings.warn(message)
         elif request.timing:
             if request.profile:
                 list(self._reference_profile.steps())
             else:
                 with device_lock.hold(prepared.device):
                     references = self._references()
-            self._time(
-                trials, TimedRunner(handle, self._precision(tamper_check.uses_tf32)), references
-            )
-        energy = self._energy(handle, references, trials) if findings.timing else None
-        # The profiler slows every later launch in its process, so it comes after the timing.
-        with device_lock.hold(prepared.device, alone=request.profile):
-            if not tamper_check.interpreted and (prepared.target.asynchronous or request.timing):
-                self._trace(handle, trials, energy)
+            for run in self._runs:
+                with self._visit(run, handle):
+                    timed = TimedRunner(handle, self._precision(tamper_check.uses_tf32))
+                    self._time(run, timed, references)
+        energy = self._energy(handle, references) if first.findings.timing else None
+        # The profiler slows every later launch in its process, so it comes after all the timing.
+        if not tamper_check.interpreted and (prepared.target.asynchronous or request.timing):
+            for run in self._runs:
+                is_profiled = request.profile and run is first
+                with device_lock.hold(prepared.device, alone=is_profiled), self._visit(run, handle):
+                    self._trace(run, handle, is_profiled, energy)
+            self._require_kernel()
+        with device_lock.hold(prepared.device):
             self._tamper_check(handle)
-            if request.final and not prepared.sizes_vary:
-                trials.try_other_sizes()
+            if request.final and not (prepared.sizes_vary or prepared.workload):
+                self._trials(first, handle).try_other_sizes()
+
+    @contextlib.contextmanager
+    def _visit(self, run: _WorkloadRun, handle: RunnerHandle) -> Iterator[None]:
+        limit = handle.runner.limit
+        limit.left_s = run.left_s
+        with run.prepared.in_use():
+            try:
+                yield
+            finally:
+                run.left_s = limit.left_s
+                if not run.prepared.stays_warm:
+                    run.trials = None
+
+    def _trials(self, run: _WorkloadRun, handle: RunnerHandle) -> Trials:
+        """The device must be held."""
+        if run.trials is None:
+            seed = self._request.seed
+            run.trials = Trials(run.prepared, handle, self._reloaded, run.findings, seed)
+        return run.trials
+
+    def _set_up(self, handle: RunnerHandle, run: _WorkloadRun, case: Case) -> None:
+        """One instance serves all workloads, as in a server, unless the reference's cannot."""
+        last, spec = self._instances.get(handle, (None, None))
+        is_changed = last and last is not run.prepared and last.reference.changes_model
+        if is_changed or spec is not case.weights.spec:
+            handle.instantiate(case.weights)
+        self._instances[handle] = (run.prepared, case.weights.spec)
+
+    def _check(self, run: _WorkloadRun, handle: RunnerHandle, flaws: list[Finding]) -> TamperCheck:
+        prepared, findings = run.prepared, run.findings
+        findings.warnings += [f"This problem judges poorly: {each.message}." for each in flaws]
+        if not prepared.reference.training:
+            findings.warn(prepared.notes()[0])
+        trials = self._trials(run, handle)
+        if has_instance := handle in self._instances:
+            self._set_up(handle, run, trials.first)
+        try:
+            trials.run(self._options.allow_output_reuse, has_instance)
+        finally:
+            self._prepared.last_strategy = handle.strategy
+        self._instances[handle] = (prepared, trials.first.weights.spec)
+        for name, evidence in causes.narrower_types(prepared.reference, handle.runner).items():
+            self._findings.warn(
+                f"The candidate computes partly in {name}, which has fewer bits than any type "
+                f"of the problem: {evidence}."
+            )
+        tamper_check = self._tamper_check(handle)
+        if not self._options.allow_pytorch:
+            # No kernel can be seen to contribute to a result that is constant on any values.
+            is_trivial = any(each.flaw in _TRIVIAL for each in flaws)
+            is_trivial = is_trivial and prepared.timed_values is Values.USUAL
+            with self._noting_no_kernel(run):
+                rules.check_contribution(findings, not prepared.target.asynchronous, is_trivial)
+        return tamper_check
+
+    @contextlib.contextmanager
+    def _noting_no_kernel(self, run: _WorkloadRun) -> Iterator[None]:
+        try:
+            yield
+        except rules.NoKernel as error:
+            # Its frames would keep the workload's tensors.
+            run.no_kernel = error.with_traceback(None)
+
+    def _require_kernel(self) -> None:
+        """A kernel for decoding may well leave the prefill to a library."""
+        errors = [run.no_kernel for run in self._runs if run.no_kernel]
+        # Where zeros pass, no result shows whose it is.
+        if errors and all(run.no_kernel or run.findings.zeros_pass for run in self._runs):
+            raise errors[0]
+        for run in self._runs:
+            if run.no_kernel:
+                run.findings.warn("The candidate falls back to PyTorch.")
 
     def _new_handle(self, candidate: Candidate | None) -> RunnerHandle:
         handle = RunnerHandle(RunnerClient(self._factory, candidate), self._prepared.target)
@@ -165,54 +262,61 @@ class Evaluation:
         return "tf32" if tf32 and self._options.precision == "fp32" else self._options.precision
 
     def _time(
-        self, trials: Trials, candidate: TimedRunner, references: dict[str, RunnerHandle]
+        self, run: _WorkloadRun, candidate: TimedRunner, references: dict[str, RunnerHandle]
     ) -> None:
-        timer = PairedTimer(self._prepared, trials, self._findings, self._request.seed)
-        kept = (
-            self._reference_profile.times
-            if self._request.profile and not self._request.final
-            else None
-        )
+        prepared, request = run.prepared, self._request
+        may_keep = request.profile and not request.final and prepared is self._prepared
+        kept = self._reference_profile.times if may_keep else None
         runners = {}
-        with device_lock.hold(self._prepared.device):
+        with device_lock.hold(prepared.device):
+            trials = self._trials(run, candidate.handle)
+            timer = PairedTimer(prepared, trials, run.findings, request.seed)
+            self._set_up(candidate.handle, run, trials.first)
             timer.warm_up(candidate)
             for name, handle in references.items():
-                precision = self._precision(name == "tf32" and self._prepared.target.asynchronous)
+                precision = self._precision(name == "tf32" and prepared.target.asynchronous)
                 timed = TimedRunner(handle, precision, kept if name == "eager" else None)
                 try:
                     handle.runner.limit.left_s = 3 * REFERENCE_TIMEOUT_S
-                    handle.runner.ask(
-                        RunnerCommands.load_reference, problem=self._prepared.source, baseline=name
-                    )
-                    handle.instantiate(trials.first.weights)
+                    if handle not in self._instances:
+                        handle.runner.ask(
+                            RunnerCommands.load_reference, problem=prepared.source, baseline=name
+                        )
+                    self._set_up(handle, run, trials.first)
                     timer.warm_up(timed)
                     runners[name] = timed
                 except StatusError as error:
                     if name == "eager":
                         raise
-                    self._findings.warn(f"The {name} baseline is absent. {error}")
-        effort = statistics.FINAL if self._request.final else statistics.QUICK
-        with device_lock.hold(self._prepared.device, alone=True):
+                    run.findings.warn(f"The {name} baseline is absent. {error}")
+        effort = statistics.FINAL if request.final else statistics.QUICK
+        with device_lock.hold(prepared.device, alone=True):
             timer.measure(candidate, runners, effort)
 
-    def _energy(
-        self, handle: RunnerHandle, references: dict[str, RunnerHandle], trials: Trials
-    ) -> Energy | None:
+    def _energy(self, handle: RunnerHandle, references: dict[str, RunnerHandle]) -> Energy | None:
         if not self._request.energy:
             return None
-        with device_lock.hold(self._prepared.device, alone=True):
-            return self._reference_profile.energy(handle, references["eager"], trials.first)
+        run = self._runs[0]
+        with device_lock.hold(self._prepared.device, alone=True), self._visit(run, handle):
+            case = self._trials(run, handle).first
+            for each in (handle, references["eager"]):
+                self._set_up(each, run, case)
+            return self._reference_profile.energy(handle, references["eager"], case)
 
-    def _trace(self, handle: RunnerHandle, trials: Trials, energy: Energy | None) -> None:
-        case = trials.first
+    def _trace(
+        self, run: _WorkloadRun, handle: RunnerHandle, is_profiled: bool, energy: Energy | None
+    ) -> None:
+        case = self._trials(run, handle).first
+        self._set_up(handle, run, case)
         call = handle.call_for(case)
         handle.runner.limit.left_s += _PROFILER_START_S
         traced = handle.runner.ask(RunnerCommands.trace, call=call)
         needs_own = self._prepared.target.asynchronous and not self._options.allow_pytorch
-        rules.check_trace(traced, self._findings, needs_own)
-        if self._request.profile:
+        with self._noting_no_kernel(run):
+            rules.check_trace(traced, run.findings, needs_own)
+        if is_profiled:
             profile = rules.profile_of(traced.launches, case.inputs)
-            self._findings.profile = self._beside_reference(profile, energy)
+            run.findings.profile = self._beside_reference(profile, energy)
 
     def _beside_reference(self, profile: Profile, energy: Energy | None) -> Profile:
         reference_profile, absent = self._reference_profile, {}
@@ -248,12 +352,36 @@ class Evaluation:
             return StatusError(Status.NOT_JUDGED, message)
         return error
 
+    def _results(self) -> list[WorkloadResult]:
+        return [
+            WorkloadResult(
+                name=run.prepared.workload,
+                timing=run.findings.timing,
+                memory=run.findings.memory,
+                own_time_share=run.findings.own_time_share,
+            )
+            for run in self._runs
+            if run.prepared.workload
+        ]
+
     def _summary(self) -> str:
-        summary = f"Right in all {self._findings.trials} trials"
-        if (timing := self._findings.timing) is None:
+        runs, name = self._runs, self._prepared.workload
+        summary = f"Right in all {sum(run.findings.trials for run in runs)} trials"
+        if name:
+            summary += f" of {len(runs)} workloads" if runs[1:] else f" of the workload {name}"
+        timings = [run.findings.timing for run in runs if run.findings.timing]
+        if (mean := geomean_of(timings)) is None:
             return f"{summary}."
+        speedup = format_ratio(mean.speedup)
+        if runs[1:]:
+            least, slowest = min(
+                zip((each.speedup for each in timings), range(len(runs)), strict=True)
+            )
+            return (
+                f"{summary}: a speedup of {speedup} in the geometric mean, and the least is "
+                f"{format_ratio(least)} at {runs[slowest].prepared.workload}."
+            )
         ours, theirs = (
-            format_us(times.median_us) for times in (timing.candidate, timing.reference)
+            format_us(times.median_us) for times in (timings[0].candidate, timings[0].reference)
         )
-        speedup = format_ratio(timing.speedup)
         return f"{summary}: {ours} against the reference's {theirs}, a speedup of {speedup}."

@@ -1,11 +1,13 @@
 """What is learnt about a candidate along the way, so that a failure's verdict has it too."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from kettle.judge.compare import Errors
 from kettle.judge.messages import Audit
 from kettle.judge.referee.trials import Trial
 from kettle.record.verdict import Correctness, FailedTrial, Memory, Profile, Timing
+from kettle.record.wording import gathered
 
 
 @dataclass
@@ -23,6 +25,29 @@ class Findings:
     memory: Memory | None = None
     profile: Profile | None = None
     own_time_share: float | None = None
+    zeros_pass: bool = False
+    """Whether they would have passed every trial."""
+
+    @classmethod
+    def total(cls, workloads: Mapping[str | None, "Findings"]) -> "Findings":
+        """The trials and warnings of all, with the measurements of the first."""
+        each = list(workloads.values())
+        answers = [one.plain_pass for one in each if one.plain_pass is not None]
+        failures = [
+            one.failure.model_copy(update={"workload": name})
+            for name, one in workloads.items()
+            if one.failure
+        ]
+        return replace(
+            each[0],
+            warnings=gathered({name: one.warnings for name, one in workloads.items()}),
+            trials=sum(one.trials for one in each),
+            passed=sum(one.passed for one in each),
+            errors=sum((one.errors for one in each), Errors()),
+            error_to_limit=max(one.error_to_limit for one in each),
+            plain_pass=all(answers) if answers else None,
+            failure=next(iter(failures), None),
+        )
 
     def warn(self, warning: str) -> None:
         if warning not in self.warnings:

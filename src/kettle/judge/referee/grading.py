@@ -63,7 +63,7 @@ class _Terms(NamedTuple):
 class Grader:
     def __init__(self, reference: Reference, centre: Case) -> None:
         self._reference = reference
-        self._centre = centre
+        self._centre = centre.trial
         self._usual_sizes = {
             path: compare.rms(as_numbers(leaf))
             for path, leaf in tensors_of(centre.expected).items()
@@ -108,7 +108,7 @@ class Grader:
                 is_noise = look.answers[path.removeprefix(_CHANGE)].is_noise
                 return Grade(errors, ratio, fault, mismatch, is_noise, found[path].factor)
             found = comparisons()
-        if case is self._centre:
+        if case.trial == self._centre:
             # An output that cancels on the usual values nearly does on others.
             cancelled = {p: a.limit.least_size for p, a in look.answers.items() if a.is_noise}
             for path, size in cancelled.items():

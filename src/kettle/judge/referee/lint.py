@@ -22,7 +22,28 @@ from kettle.record.verdict import Status
 _UNMOVED = 1e-6
 
 
-def lint_values(prepared: PreparedProblem) -> Iterator[Finding | None]:
+class Linter:
+    """The flaws in the values of one workload, which are looked for once."""
+
+    def __init__(self, prepared: PreparedProblem) -> None:
+        self._prepared = prepared
+        self._pending = _lint_values(prepared)
+        self._found: list[Finding] = []
+
+    def steps(self) -> Iterator[None]:
+        """Go on from where the last caller stopped."""
+        assert self._prepared.grader
+        for found in self._pending:
+            if found:
+                self._found.append(found)
+            yield
+
+    def flaws(self) -> list[Finding]:
+        list(self.steps())
+        return self._found
+
+
+def _lint_values(prepared: PreparedProblem) -> Iterator[Finding | None]:
     """Yields None between the steps, so that the work can be put down there."""
     case = prepared.specimen
     outputs = tensors_of(case.expected)

@@ -24,8 +24,8 @@ from kettle.judge.options import CheckRequest, JudgeOptions
 from kettle.judge.process.channel import Channel
 from kettle.judge.process.child import Spawner
 from kettle.judge.referee.evaluation import Evaluation
-from kettle.judge.referee.lint import lint_sizes, lint_values
-from kettle.judge.referee.prepared_problem import DeviceLost, PreparedProblem
+from kettle.judge.referee.lint import Linter, lint_sizes
+from kettle.judge.referee.prepared_problem import DeviceLost, PreparedProblem, prepare_workloads
 from kettle.judge.referee.reference_profile import ReferenceProfile
 from kettle.judge.referee.screening import screen
 from kettle.judge.runner_client import RunnerFactory
@@ -38,6 +38,7 @@ from kettle.record.lint import Finding, Flaw, LintReport
 from kettle.record.profile import Peaks
 from kettle.record.screening import Screening
 from kettle.record.verdict import Status, Verdict
+from kettle.record.wording import gathered
 from kettle.targets.base import Target
 from kettle.targets.ceilings import measure_peaks
 from kettle.targets.choice import open_target
@@ -52,8 +53,6 @@ class Referee(RefereeCommands):
         self._source, self._options, self._cache, self._fatal = setup
         self._spare_time: Iterator[None] = iter(())
         self._prepared_seed: int | None = None
-        self._flaws: list[Finding] = []
-        self._linting: Iterator[Finding | None] | None = None
 
     def serve(self) -> None:
         while True:
@@ -75,26 +74,32 @@ class Referee(RefereeCommands):
         return self._target.facts()
 
     def task(self) -> Task:
-        prepared = self._prepared
-        with device_lock.hold(prepared.device):
-            return Task(
-                problem=prepared.source.name,
-                source=prepared.source.text,
-                target=prepared.device.target,
-                device=prepared.device.name,
-                precision=self._options.precision,
-                inputs=prepared.specimen.inputs,
-                notes=prepared.notes(),
-                level=prepared.source.level,
-                variant=prepared.source.variant,
-                backends=languages.installed(),
-            )
+        prepared, notes, inputs = self._prepared, {}, {}
+        for each in self._workloads:
+            with device_lock.hold(each.device), each.in_use():
+                notes[each.workload], inputs[each.workload] = each.notes(), each.inputs
+        return Task(
+            problem=prepared.source.name,
+            source=prepared.source.text,
+            target=prepared.device.target,
+            device=prepared.device.name,
+            precision=self._options.precision,
+            inputs=prepared.inputs,
+            notes=gathered(notes),
+            level=prepared.source.level,
+            variant=prepared.source.variant,
+            backends=languages.installed(),
+            workloads={name: each for name, each in inputs.items() if name},
+        )
 
     def lint(self) -> LintReport:
         assert self._source is not None
+        findings = []
         try:
-            with device_lock.hold(self._prepared.device):
-                findings = [*self._all_flaws(), *lint_sizes(self._prepared)]
+            for each, linter in self._linters.items():
+                with device_lock.hold(each.device), each.in_use():
+                    found = [*linter.flaws(), *lint_sizes(each)]
+                findings += [one.model_copy(update={"workload": each.workload}) for one in found]
         except StatusError as error:
             if error.status is not Status.BAD_PROBLEM:
                 raise
@@ -111,10 +116,10 @@ class Referee(RefereeCommands):
             else iter(())
         )
         evaluation = Evaluation(
-            prepared, self._factory(options), candidate, request, self._reference_profile
+            self._workloads, self._factory(options), candidate, request, self._reference_profile
         )
         try:
-            return evaluation.run(meanwhile, self._all_flaws)
+            return evaluation.run(meanwhile, lambda each: self._linters[each].flaws())
         finally:
             prepared.keep_only(self._prepared_seed)
 
@@ -129,6 +134,7 @@ class Referee(RefereeCommands):
         with device_lock.hold(prepared.device):
             return Staging(
                 sizes_vary=prepared.sizes_vary,
+                workloads=tuple(each.workload for each in self._workloads),
                 training=prepared.reference.training,
                 strategy=prepared.last_strategy,
                 extensions=self._builder.of(candidate.code),
@@ -157,8 +163,17 @@ class Referee(RefereeCommands):
     def _reference_profile(self) -> ReferenceProfile:
         return ReferenceProfile(self._prepared, self._factory(self._options))
 
-    @functools.cached_property
+    @property
     def _prepared(self) -> PreparedProblem:
+        """The first workload, whose trials are kept and which profiles show."""
+        return self._workloads[0]
+
+    @functools.cached_property
+    def _linters(self) -> dict[PreparedProblem, Linter]:
+        return {each: Linter(each) for each in self._workloads}
+
+    @functools.cached_property
+    def _workloads(self) -> list[PreparedProblem]:
         source, device = self._source, self._target.facts()
         assert source is not None
         arch = _arch(device)
@@ -169,7 +184,7 @@ class Referee(RefereeCommands):
         def announce(risk: str | None) -> None:
             self._send(RefereeReply(final=False, risk=risk))
 
-        return PreparedProblem(source, self._target, self._options, announce, self._fatal)
+        return prepare_workloads(source, self._target, self._options, announce, self._fatal)
 
     def prepare(self, seed: int) -> None:
         if seed != self._prepared_seed:
@@ -177,35 +192,30 @@ class Referee(RefereeCommands):
             self._spare_time = self._preparation(seed, reference_profile=True)
 
     def _preparation(self, seed: int, reference_profile: bool) -> Iterator[None]:
-        for steps in (self._prepared.prepare(seed), self._lint_steps()):
+        first, *others = self._workloads
+        for steps in (first.prepare(seed), self._linters[first].steps()):
             more = True
             while more:
-                with device_lock.hold(self._prepared.device):
+                with device_lock.hold(first.device), first.in_use():
                     more = next(steps, False) is None
-                    self._prepared.target.settle()
+                    first.target.settle()
                 yield
-        if reference_profile and self._prepared.target.asynchronous:
-            yield from self._reference_profile.steps()
-
-    def _lint_steps(self) -> Iterator[None]:
-        if self._linting is None:
-            assert self._prepared.grader
-            self._linting = lint_values(self._prepared)
-        for found in self._linting:
-            if found:
-                self._flaws.append(found)
+        for each in others:
+            with device_lock.hold(each.device):
+                with each.in_use():
+                    self._linters[each].flaws()
+                each.target.settle()
             yield
-
-    def _all_flaws(self) -> list[Finding]:
-        list(self._lint_steps())
-        return self._flaws
+        if reference_profile and first.target.asynchronous:
+            yield from self._reference_profile.steps()
 
     def _answer(self, call: RefereeCall) -> RefereeReply:
         try:
             result: BaseModel = getattr(self, call.command)(*call.args, **call.kwargs)
             passed = isinstance(result, Verdict) and result.status is Status.CORRECT
             reply = RefereeReply(
-                result=result, lacked_memory=passed and bool(self._prepared.too_large)
+                result=result,
+                lacked_memory=passed and any(each.too_large for each in self._workloads),
             )
         except StatusError as error:
             reply = RefereeReply(status=error.status, message=str(error))
@@ -217,7 +227,7 @@ class Referee(RefereeCommands):
                 message = f"There is not enough memory to judge this problem: {cause}"
             return RefereeReply(status=Status.NOT_JUDGED, message=message, spent=True)
         try:
-            if "_prepared" in vars(self):
+            if "_workloads" in vars(self):
                 self._prepared.check_device()
                 self._prepared.target.settle()
         except DeviceLost:

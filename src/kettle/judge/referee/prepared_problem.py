@@ -16,8 +16,8 @@ from kettle.judge.dtypes import as_numbers
 from kettle.judge.messages import Strategy
 from kettle.judge.options import JudgeOptions
 from kettle.judge.referee.grading import Grader
-from kettle.judge.referee.reference import Case, Reference
-from kettle.judge.referee.survey import LONG_SEQUENCE, LONG_SEQUENCE_S, distance, survey
+from kettle.judge.referee.reference import Case, Reference, WeightStore
+from kettle.judge.referee.survey import LONG_SEQUENCE, LONG_SEQUENCE_S, SPECIMEN, distance, survey
 from kettle.judge.referee.trials import (
     Trial,
     Values,
@@ -27,11 +27,13 @@ from kettle.judge.referee.trials import (
     stress_trial,
 )
 from kettle.judge.weights import may_be_redrawn
-from kettle.problems.loading import Problem, tensors_in, tensors_of
+from kettle.problems.loading import DTYPES, Problem, tensors_in, tensors_of
 from kettle.problems.source import ProblemSource
+from kettle.problems.workloads import select_workloads
 from kettle.record.device import Device
 from kettle.record.errors import StatusError
 from kettle.record.verdict import Status
+from kettle.record.wording import at_workloads
 from kettle.targets.base import Target
 
 _SEPARATION_TOLERANCES = 10
@@ -46,23 +48,46 @@ class DeviceLost(BaseException):
     """The reference has broken the device's context, and only a new referee can go on."""
 
 
+def prepare_workloads(
+    source: ProblemSource,
+    target: Target,
+    options: JudgeOptions,
+    announce: Announce,
+    fatal: frozenset[str],
+) -> list["PreparedProblem"]:
+    """`announce` names each risky step as it starts. The `fatal` ones ended a referee."""
+    problem, device = Problem(source), target.facts()
+    # Inputs may be instances of the problem's own classes, which a runner cannot import.
+    cloudpickle.register_pickle_by_value(problem.module)
+    names = select_workloads(problem.workloads, options.workloads)
+    store = WeightStore(problem, DTYPES[options.precision], target, shared=len(names) > 1)
+    references = [Reference(problem.at(name), target, options, store) for name in names]
+    return [
+        PreparedProblem(source, device, each, announce, fatal, stays_warm=each is references[0])
+        for each in references
+    ]
+
+
 class PreparedProblem:
+    """At one workload. Unless it `stays_warm`, it holds tensors only while it is `in_use`."""
+
     def __init__(
         self,
         source: ProblemSource,
-        target: Target,
-        options: JudgeOptions,
+        device: Device,
+        reference: Reference,
         announce: Announce,
         fatal: frozenset[str],
+        stays_warm: bool,
     ) -> None:
-        """`announce` names each risky step as it starts. The `fatal` ones ended a referee."""
         self.source = source
-        self.target = target
-        self.device: Device = target.facts()
-        self.problem = Problem(source)
-        # Inputs may be instances of the problem's own classes, which a runner cannot import.
-        cloudpickle.register_pickle_by_value(self.problem.module)
-        self.reference = Reference(self.problem, target, options)
+        self.target = reference.target
+        self.device = device
+        self.problem = reference.problem
+        self.workload = self.problem.workload
+        self.stays_warm = stays_warm
+        self.reference = reference
+        self._is_surveyed = False
         self.reference.risky = self._risky
         self._announce = announce
         self._fatal = fatal
@@ -72,10 +97,35 @@ class PreparedProblem:
         self.last_strategy = Strategy.COPY
         """How the last candidate got its weights."""
 
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """A failure in here names the workload."""
+        try:
+            yield
+        except StatusError as error:
+            if self.workload:
+                error.args = (at_workloads([self.workload], str(error)),)
+            raise
+        finally:
+            if not self.stays_warm:
+                vars(self).pop("specimen", None)
+                self.reference.release()
+
     @functools.cached_property
     def specimen(self) -> Case:
         """A case at the usual sizes, the same for every seed."""
-        return survey(self.reference)
+        if self._is_surveyed:
+            return self.reference.case(SPECIMEN)
+        case = survey(self.reference)
+        self._is_surveyed = True
+        return case
+
+    def _survey(self) -> None:
+        assert self._is_surveyed or self.specimen
+
+    @functools.cached_property
+    def inputs(self) -> list[str]:
+        return self.specimen.inputs
 
     @functools.cached_property
     def grader(self) -> Grader:
@@ -83,7 +133,7 @@ class PreparedProblem:
 
     @property
     def sizes_vary(self) -> bool:
-        assert self.specimen
+        self._survey()
         return self.problem.inputs_vary or self.problem.init_varies
 
     @property
@@ -99,7 +149,7 @@ class PreparedProblem:
     @functools.cached_property
     def timed_values(self) -> Values:
         """The usual ones, unless the results for two draws of those are nearly the same."""
-        assert self.specimen
+        self._survey()
         enough = _SEPARATION_TOLERANCES * self.reference.tolerance
         found = {Values.USUAL: 0.0 if self.zeros_pass else self.reference.separation}
         for values in (Values.SIGNED, Values.BY_POSITION):
@@ -118,7 +168,7 @@ class PreparedProblem:
     def _constant_values(self) -> list[Values]:
         """The first way of varying the constant inputs that the reference can take."""
         ways = (Values.CONSTANTS, Values.NONZERO_CONSTANTS)
-        assert self.specimen
+        self._survey()
         usable = (v for v in ways if self.reference.fixed_inputs and self.case(stress_trial(0, v)))
         return list(itertools.islice(usable, 1))
 
@@ -150,7 +200,7 @@ class PreparedProblem:
 
     def notes(self) -> list[str]:
         """What a kernel's author must know about how this problem is run."""
-        assert self.specimen
+        self._survey()
         reference = self.reference
         mode = "Both models run in training mode, as they are built."
         if not reference.training:
@@ -169,7 +219,7 @@ class PreparedProblem:
 
     def case(self, trial: Trial) -> Case | None:
         """None where the reference itself cannot take the trial."""
-        assert self.specimen
+        self._survey()
         if trial in self._kept:
             return self._kept[trial]
         if trial.is_centre and not trial.is_stress:
@@ -216,6 +266,7 @@ class PreparedProblem:
                 yield
 
     def keep_only(self, seed: int | None) -> None:
+        self.reference.store.forget_redrawn()
         wanted = self._trials(seed) if self._kept and seed is not None else []
         self._kept = {trial: case for trial, case in self._kept.items() if trial in wanted}
 
@@ -231,6 +282,7 @@ class PreparedProblem:
 
     @contextlib.contextmanager
     def _risky(self, label: str) -> Iterator[bool]:
+        label = f"{self.workload}: {label}"
         self._announce(label)
         try:
             yield label not in self._fatal

@@ -25,7 +25,7 @@ from kettle.judge.weights import WeightSource, WeightSpec, convert_floats, make_
 from kettle.problems.loading import DTYPES, Problem, describe, problem_code, tensors_of
 from kettle.problems.nested import input_leaves, input_tensors, map_inputs
 from kettle.problems.seeding import seed_everything
-from kettle.problems.sizes import derive_seed
+from kettle.problems.sizes import Sizes, derive_seed
 from kettle.targets.base import Target
 
 REFERENCE_TIMEOUT_S = 600
@@ -74,10 +74,38 @@ class Case:
         return sum(each.numel() * each.element_size() for each in held)
 
 
-class Reference:
-    """`survey.py` finds out the facts that are attributes here."""
+class WeightStore:
+    """Building a model on the host is slow, so all of a problem's workloads share the result."""
 
-    def __init__(self, problem: Problem, target: Target, options: JudgeOptions) -> None:
+    def __init__(self, problem: Problem, dtype: torch.dtype, target: Target, shared: bool) -> None:
+        self._source = WeightSource(problem, dtype)
+        self._device = target.device
+        self._shared = shared
+        self._kept: dict[tuple[Sizes, int, bool, bool], Weights] = {}
+
+    def draw(self, sizes: Sizes, seed: int, training: bool, redraw: bool) -> Weights:
+        key = (sizes, seed, training, redraw)
+        if (weights := self._kept.get(key)) is None:
+            with _time_limit():
+                weights = Weights(*self._source.draw(*key))
+            with problem_code("Moving the reference to the device"):
+                make_ready(weights.model, weights.spec, self._device)
+        if not self._shared or sizes != Sizes():
+            return weights
+        self._kept[key] = weights
+        # What one workload's calls leave in the model must not reach another's.
+        return Weights(weights.spec, _copied(weights.model))
+
+    def forget_redrawn(self) -> None:
+        self._kept = {key: each for key, each in self._kept.items() if not each.spec.seed}
+
+
+class Reference:
+    """At one workload. `survey.py` finds out the facts that are attributes here."""
+
+    def __init__(
+        self, problem: Problem, target: Target, options: JudgeOptions, store: WeightStore
+    ) -> None:
         self.problem = problem
         self.target = target
         self.precision: str = options.precision
@@ -90,6 +118,8 @@ class Reference:
         """How far its results under two seeds lie apart, over their size."""
         self.is_repeatable = True
         self.is_stateful = True
+        self.changes_model = True
+        """Whether a call leaves anything in the instance, even if no later result shows it."""
         self.leaves_unwritten = False
         self.fixed_inputs: frozenset[str] = frozenset()
         """The paths of the inputs that are the same in every draw."""
@@ -99,7 +129,7 @@ class Reference:
         """Surrounds a step that may break the device, and says whether to take it."""
         self.census: Census | None = None
         self._backward = options.backward
-        self._source = WeightSource(problem, self.dtype)
+        self.store = store
         self._usual: Weights | None = None
 
     @property
@@ -190,16 +220,14 @@ class Reference:
         usual = not trial.weights_seed and (trial.is_centre or not self.problem.init_varies)
         if usual and self._usual and self._usual.spec.training == self.training:
             return self._usual
-        with _time_limit():
-            spec, model = self._source.draw(
-                trial.sizes, trial.weights_seed, self.training, trial.redraw
-            )
-        with problem_code("Moving the reference to the device"):
-            make_ready(model, spec, self.target.device)
-        weights = Weights(spec, model)
+        sizes = Sizes() if usual else trial.sizes
+        weights = self.store.draw(sizes, trial.weights_seed, self.training, trial.redraw)
         if usual:
             self._usual = weights
         return weights
+
+    def release(self) -> None:
+        self._usual = None
 
     def instance(self, weights: Weights) -> torch.nn.Module:
         """One that has had no call, as far as its results can tell."""

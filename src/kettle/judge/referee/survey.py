@@ -21,7 +21,7 @@ from kettle.problems.seeding import generator_states, seed_everything
 from kettle.record.errors import StatusError
 from kettle.record.verdict import Status
 
-_TRIAL, _OTHER_TRIAL = centre_trial(0, "survey"), centre_trial(0, "other")
+SPECIMEN, _OTHER_TRIAL = centre_trial(0, "survey"), centre_trial(0, "other")
 # Atomics make two runs differ. Only a difference of several times that shows anything more.
 _BEYOND_ATOMICS = 4
 _NOT_REPEATABLE = 0.1
@@ -32,7 +32,7 @@ LONG_SEQUENCE, LONG_SEQUENCE_S = 40, 2.0
 def survey(reference: Reference) -> Case:
     """Sets the reference's facts, and returns a case at the usual sizes."""
     other_inputs = _survey_inputs(reference)
-    case = reference.case(_TRIAL)
+    case = reference.case(SPECIMEN)
     if not any(map(is_comparable, case.expected.values())):
         message = "The reference returns no tensor and no number, and changes no input."
         raise StatusError(Status.BAD_PROBLEM, message)
@@ -40,18 +40,20 @@ def survey(reference: Reference) -> Case:
     first, run_to_run = _survey_chance(reference, case)
     if reference.is_random:
         reference.training = False
-        case = reference.case(_TRIAL)
+        case = reference.case(SPECIMEN)
         first, run_to_run = _survey_chance(reference, case)
     reference.is_repeatable = not reference.is_random and run_to_run < _NOT_REPEATABLE
     used, paths = reference.instance(case.weights), case.answer.state_paths
+    untouched = _attributes(used)
     # A reference that cannot be called again keeps state too.
     with contextlib.suppress(StatusError):
         other = reference.call(used, Arguments(other_inputs), 1, paths).leaves
         reference.separation = distance(other, {p: first[p] for p in other.keys() & first.keys()})
         least = max(_BEYOND_ATOMICS * run_to_run, reference.tolerance / 10)
         reference.is_stateful = _drifts(reference, used, case, first, least)
+    reference.changes_model = reference.is_stateful or _attributes(used) != untouched
     is_stale = reference.is_random or reference.leaves_unwritten
-    return reference.case(_TRIAL) if is_stale else case
+    return reference.case(SPECIMEN) if is_stale else case
 
 
 def _drifts(
@@ -98,13 +100,13 @@ def _distance(ours: torch.Tensor | str, theirs: torch.Tensor | str) -> float:
 
 def _survey_inputs(reference: Reference) -> list[object]:
     """Returns a second draw of the inputs."""
-    first, second = map(reference.draw_inputs, (_TRIAL, _OTHER_TRIAL))
+    first, second = map(reference.draw_inputs, (SPECIMEN, _OTHER_TRIAL))
     reference.note_inputs(first)
     fixed = _fixed(first, second)
     if any(isinstance(leaf, torch.Tensor) for leaf in fixed.values()):
         reference.problem.overrules_seeds, overruled = True, fixed
         with contextlib.suppress(StatusError):
-            drawn = [reference.draw_inputs(trial) for trial in (_TRIAL, _OTHER_TRIAL)]
+            drawn = [reference.draw_inputs(trial) for trial in (SPECIMEN, _OTHER_TRIAL)]
             # Its own seed may be what keeps the inputs' sizes in step with the model's.
             if describe(first) == describe(drawn[0]) == describe(drawn[1]):
                 overruled = _fixed(*drawn)

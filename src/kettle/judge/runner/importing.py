@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from kettle.judge.candidate import Candidate
 from kettle.judge.extensions import BuildFailed, Extensions, NeedsGpu, need_gpu
-from kettle.problems.loading import Problem
+from kettle.problems.loading import Problem, allow_imports
 from kettle.problems.source import ProblemSource
 
 FILE_NAME = "kettle_candidate.py"
@@ -37,6 +37,8 @@ def new_module(candidate: Candidate, problem: ProblemSource | None) -> types.Mod
     sys.modules[module.__name__] = module
     if candidate.path:
         sys.path.append(str(Path(candidate.path).parent))
+    if problem:
+        allow_imports(problem)
     # KernelBench runs a candidate in its problem's namespace, and some rely on that.
     if problem and (wanted := candidate.unbound_names()):
         names = vars(Problem(problem).module)

@@ -115,6 +115,9 @@ class Session(RunnerCommands):
         def compiled(*arguments: object) -> torch.nn.Module:
             model: torch.nn.Module = model_class(*arguments)
             model.compile(dynamic=False)
+            # Each workload is compiled anew, and past these limits it would silently run eagerly.
+            torch._dynamo.config.cache_size_limit = sys.maxsize
+            torch._dynamo.config.accumulated_cache_size_limit = sys.maxsize
             return model
 
         self._is_reference = True

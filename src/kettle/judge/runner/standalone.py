@@ -1,6 +1,7 @@
 """Script: call a candidate once for each size, in the folder that holds its job."""
 
 import contextlib
+import itertools
 import os
 import pickle
 import re
@@ -22,6 +23,7 @@ from kettle.judge.standalone_job import JOB_FILE, SAYS, StandaloneJob
 from kettle.judge.watcher import OperatorWatcher
 from kettle.judge.weights import WeightSource
 from kettle.problems.loading import DTYPES, Problem, tensors_in
+from kettle.problems.nested import call_with
 from kettle.problems.sizes import Sizes
 from kettle.sandbox.rules import confine, gpu_files
 from kettle.targets.base import Target
@@ -76,17 +78,18 @@ def _run(job: StandaloneJob, target: Target) -> None:
     importing.execute(job.candidate, module)
     factory = vars(module).get("ModelNew") or module.Model
     weights = WeightSource(problem, dtype)
-    for pick in job.picks:
+    for pick, workload in itertools.product(job.picks, job.staging.workloads):
         sizes = Sizes(pick, job.seed)
         spec = weights.draw(sizes, 0, job.staging.training)[0]
         with torch.no_grad():
             model = build_instance(factory, spec, job.staging.strategy, target.device).model
-            inputs = problem.inputs(sizes, job.seed, target.device, dtype)
+            inputs = problem.at(workload).inputs(sizes, job.seed, target.device, dtype)
             if job.warm_up:
-                model(*inputs)
+                call_with(model, inputs)
             with target.watched():
-                model(*inputs)
-        print(f"\n{SAYS}ran {pick}", flush=True)
+                call_with(model, inputs)
+        if workload == job.staging.workloads[-1]:
+            print(f"\n{SAYS}ran {pick}", flush=True)
 
 
 if __name__ == "__main__":

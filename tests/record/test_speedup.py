@@ -1,0 +1,61 @@
+import pytest
+
+from kettle.record.speedup import Absent, Basis, Speedup, speedup_of, time_us
+from kettle.record.verdict import Baseline, Times, Timing, Verdict, WorkloadResult
+
+
+def times(median_us, device_us=None):
+    return Times(median_us=median_us, mean_us=median_us, std_us=0, samples=1, device_us=device_us)
+
+
+def ratios(latency, device=None):
+    on_device = {"device_speedup": device, "device_speedup_ci95": device and (device, device)}
+    return {"speedup": latency, "speedup_ci95": (latency / 2, latency * 2), **on_device}
+
+
+def timing(latency, device=None, **baselines):
+    return Timing(
+        candidate=times(8 / latency, device and 4 / device),
+        reference=times(8, device and 4),
+        baselines={n: Baseline(times=times(1), **ratios(*each)) for n, each in baselines.items()},
+        **ratios(latency, device),
+    )
+
+
+def verdict(*timings):
+    workloads = [WorkloadResult(name=str(n), timing=each) for n, each in enumerate(timings)]
+    return Verdict(status="correct", message="", timing=timings[0], workloads=workloads)
+
+
+def test_a_verdict_without_workloads_keeps_its_figures_to_the_last_digit():
+    lone = Verdict(status="correct", message="", timing=timing(1.1))
+    assert speedup_of(lone) == Speedup(1.1, (0.55, 2.2))
+
+
+def test_workloads_count_by_their_geometric_mean_on_either_clock():
+    both = verdict(timing(8, 1), timing(0.5, 9))
+    assert speedup_of(both).value == pytest.approx(2)
+    assert speedup_of(both).ci95 == pytest.approx((1, 4))
+    assert speedup_of(both, Basis("device")).value == pytest.approx(3)
+    assert (time_us(both), time_us(both, "device")) == pytest.approx((4, 4 / 3))
+
+
+def test_the_fastest_baseline_is_chosen_at_each_workload():
+    both = verdict(timing(8, compile=(2,)), timing(0.5, compile=(8,)))
+    assert speedup_of(both, Basis(baseline="compile")).value == pytest.approx(4)
+    assert speedup_of(both, Basis(baseline="fastest")).value == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("timings", "basis", "reason"),
+    [
+        ([None], Basis(), "it was not timed"),
+        ([timing(2, 2), timing(2)], Basis("device"), "the device time was not measured"),
+        ([timing(2, tf32=(1,)), timing(2)], Basis(baseline="tf32"), "the baseline tf32 was not"),
+        ([timing(2, 2, tf32=(1,))], Basis("device", "fastest"), "the device time of the baseline"),
+    ],
+)
+def test_a_figure_that_one_workload_lacks_is_absent(timings, basis, reason):
+    found = speedup_of(verdict(*timings), basis)
+    assert isinstance(found, Absent)
+    assert found.reason.startswith(reason)
