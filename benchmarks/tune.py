@@ -1,12 +1,13 @@
 """Tuning beside trying every setting: how close it comes, and in what share of the time.
 
-python benchmarks/tune.py [--jobs 4] [--size 4096]
+python benchmarks/tune.py [--jobs 8] [--size 4096] [--checks 16] [--out DIR]
 
-It needs a GPU. Both sides have the same judges, and neither gains from the other's builds.
+It needs a GPU. Both sides have the same warm judges, and neither gains from the other's builds.
+With --out it keeps every setting's time, for benchmarks/tune_search.py.
 """
 
 import argparse
-import itertools
+import random
 import statistics
 import time
 import uuid
@@ -18,11 +19,12 @@ from kettle.judge.client import secret_seed
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource
 from kettle.tools.workbench import Workbench
+from kettle.tune.gain import sample_us
 from kettle.tune.progress import Progress
 from kettle.tune.result import describe_tuning, spell
-from kettle.tune.search import usual_budget
 from kettle.tune.space import Space
-from kettle.tune.tuner import Tuner
+from kettle.tune.steps import tune_candidate
+from kettle.tune.tuner import TuningOptions
 
 PRECISIONS = {"triton_product.py": "fp16", "cuda_product.py": "fp32"}
 PROBLEM = """
@@ -35,65 +37,82 @@ def get_inputs():
 def get_init_inputs():
     return []
 """
-FINALISTS, REPEATS = 5, 3
+REPEATS, EVERY_SETTING = 4, 2000
 
 
 def never_built(code):
-    return Space(Candidate(code=code.replace("NEVER BUILT", uuid.uuid4().hex)))
+    return Candidate(code=code.replace("NEVER BUILT", uuid.uuid4().hex))
 
 
-def compare(code, bench, executor):
-    def times_us(space, settings, seed, practice):
-        def time_us(setting):
-            verdict = bench.measure(space.candidate(setting), seed, practice)
-            if not verdict.status.is_judged:
-                raise SystemExit(str(verdict))
-            return verdict.timing.candidate.median_us if verdict.timing else float("inf")
+def timed_tuning(code, bench, jobs, budget, out):
+    started_s = time.monotonic()
 
-        return dict(zip(settings, executor.map(time_us, settings), strict=True))
+    def on_step(line):
+        if out:
+            with out.with_suffix(".log").open("a") as log:
+                print(f"{time.monotonic() - started_s:6.1f} s {line}", file=log)
 
-    warming = never_built(code)
-    times_us(warming, [warming.start] * executor.size, secret_seed(), True)
+    candidate, options = never_built(code), TuningOptions(budget, jobs=jobs, on_step=on_step)
+    tuning = tune_candidate(candidate, bench, Progress(seed=secret_seed()), options)
+    seconds = time.monotonic() - started_s
+    print(f"{describe_tuning(tuning)}\nThat took {seconds:.1f} s.", flush=True)
+    if out:
+        out.with_suffix(".json").write_text(tuning.model_dump_json(exclude_none=True))
+    space = Space(candidate)
+    return tuning, space.candidate(space.setting(tuning.values)), seconds
 
-    space, started_s = never_built(code), time.monotonic()
-    tuner = Tuner(space, bench.measure, Progress(seed=secret_seed()), executor)
-    tuning = tuner.run(usual_budget(space.shape))
-    tuning_s = time.monotonic() - started_s
-    print(describe_tuning(tuning))
 
-    space, started_s = never_built(code), time.monotonic()
-    grid = list(filter(space.allows, itertools.product(*map(range, space.shape))))
-    every = times_us(space, grid, secret_seed(), True)
-    grid_s = time.monotonic() - started_s
+def compare(path, bench, executor, checks, out):
+    def screened(candidate):
+        return bench.screen(candidate, secret_seed(), None)
+
+    code, jobs = path.read_text(), executor.size
+    list(executor.map(screened, [Candidate(code=code)] * jobs))
+    kept = [out and out / f"{path.stem}-{side}" for side in ("tuned", "all")]
+    _, tuned, tuning_s = timed_tuning(code, bench, jobs, None, kept[0])
+    every, best, every_s = timed_tuning(code, bench, jobs, EVERY_SETTING, kept[1])
 
     # The fastest of many quick timings is a lucky one, so both sides are timed again.
-    tuned = space.setting(tuning.values)
-    finalists = list({tuned, *sorted(every, key=every.get)[:FINALISTS]})
-    repeats = [times_us(space, finalists, secret_seed(), False) for _ in range(REPEATS)]
-    final_us = {each: statistics.median(run[each] for run in repeats) for each in finalists}
-    best = min(final_us, key=final_us.get)
+    again = executor.map(screened, [tuned, best] * REPEATS)
+    times_us = [sample_us(each.times, "device") for each in again]
+    loss = statistics.median(times_us[::2]) / statistics.median(times_us[1::2]) - 1
+    count = len(every.tried)
     print(
-        f"All {len(grid)} settings: {grid_s:.0f} s, or {100 * grid_s / len(grid):.0f} s a hundred. "
-        f"The best is {spell(space.values(best))}.\n"
-        f"Tuning: {tuning_s:.0f} s, {tuning_s / grid_s:.0%} of that time, "
-        f"and {final_us[tuned] / final_us[best] - 1:.1%} slower than the best.\n",
+        f"All {count} settings: {every_s:.0f} s, or {100 * every_s / count:.0f} s a hundred. "
+        f"The best is {spell(every.values)}.\n"
+        f"Tuning: {tuning_s:.0f} s, {tuning_s / every_s:.0%} of that time, "
+        f"and {loss:.1%} slower than the best on the device.",
         flush=True,
     )
+    if checks:
+        space, started_s = Space(never_built(code)), time.monotonic()
+        drawn = [
+            space.setting(each.values) for each in random.Random(0).sample(every.tried, checks)
+        ]
+        list(executor.map(bench.check, map(space.candidate, drawn)))
+        checks_s = (time.monotonic() - started_s) * count / checks
+        print(
+            f"A whole verdict on each setting, at the rate of {checks} of them: {checks_s:.0f} s, "
+            f"of which tuning takes {tuning_s / checks_s:.0%}.\n",
+            flush=True,
+        )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=4)
+    parser.add_argument("--jobs", type=int, default=8)
     parser.add_argument("--size", type=int, default=4096)
+    parser.add_argument("--checks", type=int, default=16, help="Whole verdicts to time.")
     parser.add_argument("--only", choices=PRECISIONS)
+    parser.add_argument("--out", type=Path)
     given = parser.parse_args()
     problem = ProblemSource(name="product", text=PROBLEM.format(given.size))
-    for name in [given.only] if given.only else PRECISIONS:
-        with LocalExecutor(given.jobs) as executor:
+    with LocalExecutor(given.jobs) as executor:
+        for name in [given.only] if given.only else PRECISIONS:
             options = JudgeOptions(target="cuda", precision=PRECISIONS[name])
-            bench = Workbench(problem, options, executor)
-            print(f"{name} on {bench.task().device}, with {given.jobs} judges")
-            compare((Path(__file__).parent / "tunable" / name).read_text(), bench, executor)
+            bench, path = Workbench(problem, options, executor), Path(__file__).parent / "tunable"
+            print(f"{name}, with {given.jobs} judges", flush=True)
+            compare(path / name, bench, executor, given.checks, given.out)
 
 
 if __name__ == "__main__":

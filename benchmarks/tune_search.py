@@ -6,6 +6,7 @@ No kernel runs. Optuna's column needs `pip install optuna`.
 """
 
 import argparse
+import collections
 import importlib.util
 import itertools
 import math
@@ -13,7 +14,7 @@ import random
 import statistics
 import time
 
-from kettle.tune.search import proposals, usual_budget
+from kettle.tune.search import SettingChooser
 
 SHAPES = ((4, 4, 3, 3), (5, 5, 4, 3, 2))
 NOISE = 0.01
@@ -51,14 +52,16 @@ class Landscape:
         return min(map(self.truth.get, finalists)) / min(self.truth.values()) - 1
 
 
-def pattern_search(land, budget, jobs=1):
-    times_us = {land.start: land.measure(land.start)}
-    while batch := list(
-        itertools.islice(
-            proposals(land.shape, times_us, land.allows), min(jobs, budget - len(times_us))
-        )
-    ):
-        times_us |= {each: land.measure(each) for each in batch}
+def kettle_search(land, budget, jobs=1):
+    chooser, times_us = SettingChooser(land.shape, land.allows), {}
+    pending = collections.deque([land.start])
+    while pending:
+        while len(pending) < min(jobs, budget - len(times_us)):
+            pending.append(chooser.next(times_us, pending))
+        setting = pending.popleft()
+        times_us[setting] = land.measure(setting)
+        if not pending and len(times_us) < budget:
+            pending.append(chooser.next(times_us, pending))
     return times_us
 
 
@@ -89,13 +92,13 @@ def main():
     parser.add_argument("--landscapes", type=int, default=40)
     count = parser.parse_args().landscapes
     searches = {
-        "pattern search": pattern_search,
-        "pattern search, 8 at once": lambda land, budget: pattern_search(land, budget, 8),
+        "kettle": kettle_search,
+        "kettle, 8 at once": lambda land, budget: kettle_search(land, budget, 8),
         "random choice": random_choice,
         **({"Optuna's TPE": optuna_tpe} if importlib.util.find_spec("optuna") else {}),
     }
     for shape, bumps in itertools.product(SHAPES, (0.01, 0.05)):
-        budget = usual_budget(shape)
+        budget = SettingChooser(shape, Landscape(shape, 0, 0).allows).usual_budget
         print(f"A grid of {math.prod(shape)}, bumps of {bumps:.0%}, at most {budget} evaluations")
         for name, search in searches.items():
             lands = [Landscape(shape, seed, bumps) for seed in range(count)]

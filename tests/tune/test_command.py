@@ -66,7 +66,7 @@ def test_a_killed_tuning_resumes_and_writes_the_fastest_correct_setting(folder):
     assert "[start]" not in done.stderr
     tuning = json.loads(done.stdout)
     tried = {each["values"]["WAIT_MS"]: each["status"] for each in tuning["tried"]}
-    assert tried == {40: "correct", 1: "correct", 0: "incorrect"}
+    assert tried == {40: None, 1: None, 0: "incorrect"}
     assert (tuning["improved"], tuning["values"]) == (True, {"WAIT_MS": 1})
     assert (folder / "tuned.py").read_text() == CODE.replace("WAIT_MS = 40", "WAIT_MS = 1")
     assert not list(folder.glob("*.json"))
@@ -81,6 +81,24 @@ def test_the_tool_returns_the_file_that_its_verdict_is_about():
     assert "WAIT_MS = 0: incorrect" in result.text
     assert (result.code, result.verdict.status, result.submitted) == (code, "correct", False)
     assert bench.last_call_s > 0
+
+
+@pytest.mark.slow
+def test_each_workload_gets_its_own_value(folder):
+    rows = "WORKLOADS = {'one': {'rows': 1}, 'two': {'rows': 2}}\n"
+    rows += "def get_inputs(rows):\n    return [torch.randn(rows, 33)]\n"
+    (folder / "problem.py").write_text(PROBLEM + rows)
+    code = candidate(
+        "extension.twice(x, 1 + 9 * abs(WAIT_MS['one' if len(x) == 1 else 'two'] - len(x)))",
+        top=KERNEL.replace("= 40", "= {'one': 2, 'two': 2}")
+        .replace("[0, 1, 40, 99]", "[1, 2]")
+        .replace("assert WAIT_MS < 50", ""),
+    )
+    (folder / "candidate.py").write_text(code)
+    done = CliRunner().invoke(app, [*WORDS, "--out", "tuned.py"])
+    assert done.exit_code == 0, done.output
+    assert (folder / "tuned.py").read_text() == code.replace("'one': 2", "'one': 1")
+    assert "Kept the start, WAIT_MS['two'] = 2" in done.stdout
 
 
 def test_the_tool_is_offered_only_by_name():

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import kettle
@@ -18,11 +18,11 @@ from kettle.targets.devices import visible_gpus
 from kettle.tools.workbench import Workbench
 from kettle.tune.progress import Progress, read_progress
 from kettle.tune.result import Tuning
-from kettle.tune.search import usual_budget
 from kettle.tune.space import Space
-from kettle.tune.tuner import Tuner
+from kettle.tune.steps import tune_candidate, tuned
+from kettle.tune.tuner import TuningOptions
 
-_JOBS_FOR_A_GPU = 4
+_JOBS_FOR_A_GPU = 8
 
 
 def tune_file(
@@ -30,25 +30,26 @@ def tune_file(
     path: Path,
     out: Path,
     options: JudgeOptions,
-    budget: int | None,
+    tuning_options: TuningOptions,
     jobs: int | None,
     remote: Remote,
-    say: Callable[[str], None],
 ) -> Tuning:
-    """`say` gets the progress. Raises StatusError, or OSError where it cannot write."""
+    """Raises StatusError, or OSError where it cannot write."""
+    say = tuning_options.on_step
+    # A wrong declaration is refused before any judge starts.
+    Space(original := read_candidate(path))
     # What travels to a server has its CUDA files pasted in, and what is written must not.
-    written = Space(original := read_candidate(path))
-    space = Space(resolve_candidate(path, travels=True)) if remote else written
+    candidate = resolve_candidate(path, travels=True) if remote else original
     if "__file__" in original.code and out.absolute().parent != path.absolute().parent:
         say(f"Note: {out} will need the files that {path} reads beside itself.")
     stored = out.with_name(f"{out.name}.progress.json")
     progress = read_progress(stored)
-    with open_executor(jobs or (None if remote else _usual_jobs(options)), remote) as executor:
+    with open_executor(jobs or (None if remote else usual_jobs(options)), remote) as executor:
         bench = Workbench(problem, options, executor)
         terms = (kettle.__version__, problem.text, read_bundled(path), options, bench.task().device)
         identity = hashlib.sha256(repr(terms).encode()).hexdigest()
         if progress and progress.identity == identity:
-            say(f"Resuming, with {len(progress.records)} settings tried.")
+            say(f"Resuming, with {sum(map(len, progress.records.values()))} settings tried.")
         else:
             if progress:
                 say("Starting again: the files, the options or the device have changed.")
@@ -60,18 +61,18 @@ def tune_file(
             progress.save(stored)
             say(line)
 
-        tuner = Tuner(space, bench.measure, progress, executor, on_step)
-        tuning = tuner.run(budget or usual_budget(space.shape))
+        tuning_options = replace(tuning_options, jobs=executor.size, on_step=on_step)
+        tuning = tune_candidate(candidate, bench, progress, tuning_options)
     if tuning.status.passed:
-        replace_file(out, written.candidate(written.setting(tuning.values)).code.encode())
-    if all(each.status.is_judged for each in tuning.tried):
+        replace_file(out, tuned(original, tuning).code.encode())
+    if all(each.status.is_judged for each in tuning.tried if each.status):
         stored.unlink(missing_ok=True)
     else:
         say("Some settings were not judged. The same command tries them again.")
     return tuning
 
 
-def _usual_jobs(options: JudgeOptions) -> int:
+def usual_jobs(options: JudgeOptions) -> int:
     """On the CPU target a build would disturb the timing beside it."""
     gpus = 0 if options.target == "cpu" else len(visible_gpus())
     return max(min(_JOBS_FOR_A_GPU * gpus, len(os.sched_getaffinity(0)) // 2), gpus, 1)

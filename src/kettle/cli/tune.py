@@ -11,7 +11,7 @@ from kettle.cli.output import show
 from kettle.cli.precompiling import notice_of_precompiling
 from kettle.judge.options import JudgeOptions
 from kettle.record.errors import StatusError
-from kettle.record.verdict import Status
+from kettle.record.verdict import Clock, Status
 from kettle.tools.replies import describe_verdict
 
 
@@ -28,6 +28,10 @@ def tune(
     jobs: Annotated[
         int | None, typer.Option(min=1, max=256, help="Settings to build and check at once.")
     ] = None,
+    clock: Annotated[
+        Clock | None,
+        typer.Option(help="What to make short. By default, device where that is most of a call."),
+    ] = None,
     remote: shared.RemoteOption = None,
     as_json: shared.JsonOption = False,
 ) -> None:
@@ -35,8 +39,9 @@ def tune(
     from kettle.api.tuning import tune_file
     from kettle.problems.source import find_problem
     from kettle.tune.result import describe_tuning
+    from kettle.tune.tuner import TuningOptions
 
-    say = functools.partial(show, err=True)
+    choices = TuningOptions(budget, clock=clock, on_step=functools.partial(show, err=True))
     source, candidate, out = find_problem(problem), candidate.expanduser(), out.expanduser()
     try:
         if out.is_dir() or (source.path and out.exists() and out.samefile(source.path)):
@@ -45,7 +50,7 @@ def tune(
                 Status.BAD_PROBLEM, f"--out must name a file of its own: it is {what}."
             )
         with notice_of_precompiling():
-            tuning = tune_file(source, candidate, out, options, budget, jobs, remote, say)
+            tuning = tune_file(source, candidate, out, options, choices, jobs, remote)
     except OSError as error:
         message = f"Cannot use {error.filename or out}: {error.strerror}."
         raise StatusError(Status.BAD_PROBLEM, message) from error

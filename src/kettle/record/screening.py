@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import NonNegativeFloat
+from pydantic import Field
 
 from kettle.record.base import Record
 from kettle.record.errors import StatusError, verdict_of
@@ -12,9 +12,9 @@ from kettle.record.verdict import Times, Verdict
 class Screening(Record):
     """It has times if the candidate passed the first trial, and else the failure."""
 
-    times: Times | None = None
+    times: list[Times] = Field(default_factory=list)
+    """At each workload."""
     failure: Verdict | None = None
-    seconds: NonNegativeFloat = 0.0
 
     @classmethod
     def of_failure(cls, error: StatusError) -> Self:

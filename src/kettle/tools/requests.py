@@ -7,7 +7,6 @@ from pydantic import Field, JsonValue, PositiveFloat
 
 from kettle.executor.request import MAX_NAME_CHARS, NotSent, R, Request
 from kettle.judge.candidate import Candidate
-from kettle.judge.options import CheckRequest
 from kettle.judge.pool import JudgePool
 from kettle.profile.profiler import Profiler, as_previous
 from kettle.record.base import Record
@@ -84,14 +83,8 @@ class VerdictRequest(CandidateRequest[Verdict]):
     route, reply_type = "check", Verdict
 
     timing: bool = True
-    practice: bool = False
-    """One of many on this seed: its trials are kept for the next, and it is timed briefly."""
 
     def answer(self, profiler: Profiler) -> Verdict:
-        if self.practice:
-            profiler.judge.prepare(profiler.seed)
-            request = CheckRequest(seed=profiler.seed, timing=self.timing)
-            return profiler.judge.check(self.code, request)
         return final_verdict(profiler, self.code, self.timing)
 
 

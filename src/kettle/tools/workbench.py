@@ -1,6 +1,7 @@
 """The tools on one problem, with all the state that an episode has between its calls."""
 
 import contextlib
+import copy
 import secrets
 import time
 from collections.abc import Mapping
@@ -107,10 +108,9 @@ class Workbench(contextlib.AbstractContextManager["Workbench"]):
         fields = self._with(candidate)
         return self._verdict(requests.ProfileRequest(**fields, counters=counters, energy=energy))
 
-    def measure(self, candidate: Candidate, seed: int, practice: bool) -> Verdict:
-        """A timed verdict on this seed, from any thread. One for practice takes fewer samples."""
-        fields = self._seeded(candidate, seed)
-        return self._verdict(requests.VerdictRequest(**fields, practice=practice))
+    def measure(self, candidate: Candidate, seed: int) -> Verdict:
+        """A whole verdict on this seed, from any thread."""
+        return self._verdict(requests.VerdictRequest(**self._seeded(candidate, seed)))
 
     def screen(self, candidate: Candidate, seed: int, slow_us: float | None) -> Screening:
         """One trial and a few timed calls, from any thread. Over `slow_us`, only two calls."""
@@ -120,22 +120,31 @@ class Workbench(contextlib.AbstractContextManager["Workbench"]):
         except StatusError as error:
             return Screening.of_failure(error)
 
+    def workloads(self) -> list[str]:
+        return list(self.task().workloads)
+
+    def at(self, workload: str) -> "Workbench":
+        """The same problem and seed, with only this workload judged."""
+        other, only = copy.copy(self), {"workloads": (workload,)}
+        other._options = self._options.model_copy(update=only)
+        other._episode_options = self._episode_options.model_copy(update=only)
+        return other
+
     def _seeded(self, candidate: Candidate, seed: int) -> dict[str, Any]:
         options = self._episode_options.model_copy(update={"seed": seed})
         return self._with(candidate) | {"options": options}
 
     def _tune(self, arguments: Mapping[str, object]) -> ToolResult:
-        """Each verdict is a request of its own, so other episodes get their turns in between."""
-        self.last_call_s = 0.0
-
-        def measure(candidate: Candidate, seed: int, practice: bool) -> Verdict:
-            verdict = self.measure(candidate, seed, practice)
-            self.last_call_s += verdict.seconds.total
-            return verdict
-
-        return answer_without_judge(TUNE, arguments, self._options) or tune_kernel(
-            Candidate.from_text(str(arguments["kernel_code"])), measure, self._seed
+        """Each setting is a request of its own, so other episodes get their turns in between."""
+        started_s = time.monotonic()
+        result = answer_without_judge(TUNE, arguments, self._options) or tune_kernel(
+            Candidate.from_text(str(arguments["kernel_code"])),
+            self,
+            self._seed,
+            self._executor.size,
         )
+        self.last_call_s = time.monotonic() - started_s
+        return result
 
     def _with(self, candidate: Candidate) -> dict[str, Any]:
         return self._fields | {

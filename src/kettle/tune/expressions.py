@@ -38,6 +38,10 @@ class UnknownValue(Exception):
     """Only running the file would tell."""
 
 
+def entry_name(constant: str, key: str) -> str:
+    return f"{constant}[{key!r}]"
+
+
 def evaluate(node: ast.expr, names: Mapping[str, Value]) -> Value:
     """Knows arithmetic on small numbers, comparisons and logic. Raises UnknownValue otherwise."""
     try:
@@ -60,6 +64,8 @@ def _unchecked(node: ast.expr, names: Mapping[str, Value]) -> Any:
             return constant
         case ast.Name(id=name):
             return names[name]
+        case ast.Subscript(value=ast.Name(id=name), slice=ast.Constant(value=str(key))):
+            return names[entry_name(name, key)]
         case ast.UnaryOp(op=unary, operand=operand):
             return _OPERATORS[type(unary)](_value(operand, names))
         case ast.BinOp(left=left, op=binary, right=right):

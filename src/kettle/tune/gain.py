@@ -1,4 +1,4 @@
-"""Whether one setting beats another by more than noise, from pairs of whole verdicts."""
+"""Whether one setting beats another by more than noise, from pairs of timings."""
 
 import math
 import statistics
@@ -6,11 +6,16 @@ from collections.abc import Sequence
 
 from kettle.judge.statistics import speedup
 from kettle.record.base import Record
-from kettle.record.verdict import Times
+from kettle.record.verdict import Clock, Times
 
 # Student's t at 99.5%, by the number of pairs. With two looks, chance gives a gain under 1 in 100.
 _T = {3: 9.925, 6: 4.032}
 LOOKS = tuple(_T)
+
+Sample = list[Times]
+"""One process's times, at each workload."""
+Pair = tuple[Sample, Sample]
+"""The start's, and the other setting's."""
 
 
 class Gain(Record):
@@ -25,22 +30,32 @@ class Gain(Record):
         return self.interval[0] > 1
 
 
-def gain_of(pairs: Sequence[tuple[Times, Times]]) -> Gain:
-    """Each pair has the start first. There are as many as at one of LOOKS."""
-    logs = [math.log(start.median_us / other.median_us) for start, other in pairs]
+def sample_us(sample: Sample, clock: Clock) -> float:
+    return statistics.geometric_mean(_on(clock, times).median_us for times in sample)
+
+
+def gain_of(pairs: Sequence[Pair], clock: Clock) -> Gain:
+    """There are as many pairs as at one of LOOKS."""
+    logs = [math.log(sample_us(start, clock) / sample_us(other, clock)) for start, other in pairs]
     noise = _T[len(logs)] * statistics.stdev(logs) / math.sqrt(len(logs))
-    ratio, width = math.exp(statistics.fmean(logs)), _width(pairs, noise)
+    ratio, width = math.exp(statistics.fmean(logs)), allowance(pairs[-1], clock, noise)
     return Gain(ratio=ratio, interval=(ratio / width, ratio * width), pairs=len(logs))
 
 
-def is_settled(pairs: Sequence[tuple[Times, Times]]) -> bool:
+def is_settled(pairs: Sequence[Pair], clock: Clock) -> bool:
     """More pairs help only where there is a lead that less noise would make real."""
-    gain = gain_of(pairs)
-    return gain.is_real or gain.ratio <= _width(pairs, 0)
+    gain = gain_of(pairs, clock)
+    return gain.is_real or gain.ratio <= allowance(pairs[-1], clock)
 
 
-def _width(pairs: Sequence[tuple[Times, Times]], noise: float) -> float:
-    """Never narrower than the judge's own allowance for the same code in two processes."""
-    start, other = pairs[-1]
-    ratio, (_, high) = speedup(other, start, noise)
-    return high / ratio
+def allowance(pair: Pair, clock: Clock, noise: float = 0) -> float:
+    """The factor by which the judge expects the same code to differ in two processes."""
+    found = (speedup(_on(clock, a), _on(clock, b), noise) for a, b in zip(*pair, strict=True))
+    return statistics.geometric_mean(high / ratio for ratio, (_, high) in found)
+
+
+def _on(clock: Clock, times: Times) -> Times:
+    """A call that is too slow to have a device time has its latency instead."""
+    if clock == "device" and times.device_us:
+        return times.model_copy(update=dict.fromkeys(("median_us", "queued_us"), times.device_us))
+    return times

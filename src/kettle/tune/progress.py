@@ -7,25 +7,28 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from kettle.record.errors import StatusError
+from kettle.record.errors import usage_error
 from kettle.record.replacing import replace_file
-from kettle.record.verdict import Status, Verdict
+from kettle.record.verdict import Clock, Verdict
+from kettle.tune.gain import Pair, Sample, sample_us
 from kettle.tune.space import Setting
 
 
 class SettingRecord(BaseModel):
-    """One failed verdict rules a setting out, whichever others it passed."""
+    """One failure rules a setting out, whatever else it passed."""
 
     setting: Setting
-    times_us: list[float] = Field(default_factory=list)
-    """The median of each practice verdict."""
-    finals: list[tuple[Verdict, Verdict]] = Field(default_factory=list)
-    """Whole verdicts on new seeds: the start's, and this setting's."""
+    samples: list[Sample] = Field(default_factory=list)
+    """From the search."""
+    pairs: dict[int, Pair] = Field(default_factory=dict)
+    """Timings beside the start, taken once it had won."""
+    verdict: Verdict | None = None
     failure: Verdict | None = None
 
-    @property
-    def time_us(self) -> float:
-        return math.inf if self.failure or not self.times_us else statistics.median(self.times_us)
+    def time_us(self, clock: Clock) -> float:
+        if self.failure or not self.samples:
+            return math.inf
+        return statistics.median(sample_us(each, clock) for each in self.samples)
 
 
 class Progress(BaseModel):
@@ -33,7 +36,8 @@ class Progress(BaseModel):
     identity: str = ""
     """A hash of all that the times depend on."""
     seed: int
-    records: list[SettingRecord] = Field(default_factory=list)
+    records: dict[str, list[SettingRecord]] = Field(default_factory=dict)
+    """For each step, by a hash of the file that it began with and its workload."""
 
     def save(self, path: Path) -> None:
         replace_file(path, self.model_dump_json(exclude_none=True).encode())
@@ -46,4 +50,4 @@ def read_progress(path: Path) -> Progress | None:
         return None
     except ValidationError:
         message = f"{path} is not the progress of a tuning: move it away, or choose another --out."
-        raise StatusError(Status.BAD_PROBLEM, message) from None
+        raise usage_error(message) from None

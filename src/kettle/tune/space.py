@@ -4,12 +4,12 @@ import ast
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from kettle.judge.candidate import Candidate
 from kettle.record.errors import StatusError
 from kettle.record.verdict import Status
-from kettle.tune.expressions import UnknownValue, Value, evaluate
+from kettle.tune.expressions import UnknownValue, Value, entry_name, evaluate
 
 Setting = tuple[int, ...]
 """For each constant, the place of its value in its list."""
@@ -26,10 +26,15 @@ class DeclarationError(StatusError):
 
 
 class Space:
-    """It only reads the syntax tree. Raises DeclarationError, or else a `syntax_error`."""
+    """It only reads the syntax tree. Raises DeclarationError, or else a `syntax_error`.
 
-    def __init__(self, candidate: Candidate) -> None:
+    A constant that is a dict has a value for each workload. The space of a workload is its
+    entries in those, and that of no workload is the other constants.
+    """
+
+    def __init__(self, candidate: Candidate, workload: str | None = None) -> None:
         self._candidate = candidate
+        self.workload = workload
         tree = candidate.tree()
         bindings = Counter(_bound_names(tree))
         statements = [
@@ -44,13 +49,22 @@ class Space:
                 )
             return assigned[name]
 
-        self.choices = _declared(assignment("TUNE"))
-        self._nodes = {name: _without_constexpr(assignment(name)) for name in self.choices}
-        written = {name: _literal(node, name) for name, node in self._nodes.items()}
-        for name, value in written.items():
-            _include(value, self.choices[name])
-        self.start = self.setting(written)
-        self._constraints = _constraints([s for s in statements if s[0] not in self.choices])
+        declared = _declared(assignment("TUNE"))
+        self.choices: dict[str, list[Value]] = {}
+        self.workloads: list[str | None] = []
+        """Those that have a space."""
+        self._nodes: dict[str, ast.expr] = {}
+        self._written: dict[str, Value] = {}
+        for constant, listed in declared.items():
+            for key, node in _entries(assignment(constant), constant).items():
+                name = constant if key is None else entry_name(constant, key)
+                self._written[name] = _literal(node, name)
+                self.workloads += [key] * (key not in self.workloads)
+                if key == workload:
+                    self._nodes[name], self.choices[name] = node, listed
+                    _include(self._written[name], listed)
+        self.start = self.setting(self._written)
+        self._constraints = _constraints([s for s in statements if s[0] not in declared])
         self.shape = tuple(map(len, self.choices.values()))
 
     def values(self, setting: Setting) -> dict[str, Value]:
@@ -63,7 +77,7 @@ class Space:
 
     def allows(self, setting: Setting) -> bool:
         """An `assert` that cannot be worked out here is left to fail when the file is judged."""
-        names = self.values(setting)
+        names = self._written | self.values(setting)
         for name, node in self._constraints:
             with contextlib.suppress(UnknownValue):
                 if name:
@@ -89,6 +103,30 @@ class Space:
             end = offsets[node.end_lineno] + node.end_col_offset
             text = text[:start] + repr(value).encode() + text[end:]
         return self._candidate.model_copy(update={"code": text.decode()})
+
+
+def steps_of(candidate: Candidate, judged: Callable[[], Collection[str]]) -> list[str | None]:
+    """The spaces to tune, in order. `judged` names the workloads that the judge has."""
+    found = Space(candidate).workloads
+    if found == [None]:
+        return found
+    names = judged()
+    if not any(each in names for each in found):
+        listed = ", ".join(names) or "none"
+        raise DeclarationError(
+            f"A constant that is a dict must have workloads as its keys, and there are: {listed}."
+        )
+    return [each for each in (None, *names) if each in found]
+
+
+def _entries(node: ast.expr, name: str) -> dict[str | None, ast.expr]:
+    if not isinstance(node, ast.Dict):
+        return {None: _without_constexpr(node)}
+    keys = [key.value for key in node.keys if isinstance(key, ast.Constant)]
+    named = [key for key in keys if isinstance(key, str) and key]
+    if not named or len(set(named)) != len(node.keys):
+        raise _error(node, f"Each key of {name[:80]} must be another workload's name, in quotes")
+    return dict(zip(named, map(_without_constexpr, node.values), strict=True))
 
 
 def _constraints(statements: list[_Statement]) -> list[_Statement]:

@@ -127,7 +127,7 @@ class Referee(RefereeCommands):
         self, candidate: Candidate, seed: int, slow_us: float | None, options: JudgeOptions
     ) -> Screening:
         self._builder.keep_only(self._prepared.source.text)
-        return screen(self._prepared, self._factory(options), candidate, seed, slow_us)
+        return screen(self._workloads, self._factory(options), candidate, seed, slow_us)
 
     def staging(self, candidate: Candidate) -> Staging:
         prepared = self._prepared

@@ -1,7 +1,6 @@
 """A quick look at one of many variants: one trial and a few timed calls, with no reference."""
 
 import contextlib
-import time
 
 from kettle.judge import device_lock, statistics
 from kettle.judge.candidate import Candidate
@@ -18,42 +17,48 @@ from kettle.record.screening import Screening
 from kettle.record.verdict import Status, Times
 
 _SAMPLING_US, _FEWEST_CALLS, _MOST_CALLS = 30_000, 4, 16
+_INTERPRETED = "Triton ran in its interpreter, which shows no speed: use a GPU."
 
 
 def screen(
-    prepared: PreparedProblem,
+    workloads: list[PreparedProblem],
     factory: RunnerFactory,
     candidate: Candidate,
     seed: int,
     slow_us: float | None,
 ) -> Screening:
     """A candidate whose first two calls each take over `slow_us` is timed no further."""
-    started_s, device = time.monotonic(), prepared.device
+    first, times = workloads[0], []
+    device = first.device
     with contextlib.ExitStack() as handles:
 
         def started() -> RunnerHandle:
-            handle = RunnerHandle(RunnerClient(factory, candidate), prepared.target)
+            handle = RunnerHandle(RunnerClient(factory, candidate), first.target)
             return handles.enter_context(contextlib.closing(handle))
 
         def reloaded() -> RunnerHandle:
-            (fresh := started()).runner.load(prepared.source)
+            (fresh := started()).runner.load(first.source)
             return fresh
 
         try:
             candidate.tree()
             with device_lock.hold(device):
                 (handle := started()).runner.wait_for_start()
-            handle.runner.load(prepared.source)
-            with device_lock.hold(device):
-                trials = Trials(prepared, handle, reloaded, Findings(), seed)
-                trials.first_call()
-            if handle.runner.ask(RunnerCommands.tamper_check).interpreted:
-                raise StatusError(Status.NOT_JUDGED, "Triton's interpreter cannot show a speed.")
-            with device_lock.hold(device, alone=True):
-                times = _times(handle, trials.first, slow_us, factory.options.precision)
+            handle.runner.load(first.source)
+            for prepared in workloads:
+                with prepared.in_use():
+                    with device_lock.hold(device):
+                        trials = Trials(prepared, handle, reloaded, Findings(), seed)
+                        trials.first_call()
+                    if handle.runner.ask(RunnerCommands.tamper_check).interpreted:
+                        raise StatusError(Status.NOT_JUDGED, _INTERPRETED)
+                    with device_lock.hold(device, alone=True):
+                        precision = factory.options.precision
+                        times.append(_times(handle, trials.first, slow_us, precision))
+                    handle.runner.limit.left_s = factory.options.timeout_s
         except StatusError as error:
             return Screening.of_failure(error)
-    return Screening(times=times, seconds=time.monotonic() - started_s)
+    return Screening(times=times)
 
 
 def _times(handle: RunnerHandle, case: Case, slow_us: float | None, precision: str) -> Times:
