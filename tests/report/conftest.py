@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from kettle.record.folder import RunFolder
+from kettle.record.speedup import DEFAULT_BASIS
 from kettle.report.pages import write_report
 
 FORMAT_1 = Path(__file__).parents[1] / "record" / "format_1"
@@ -45,8 +46,8 @@ def show(browser, folder):
     """Writes the report and opens an episode's page, or the index. No page may load anything."""
     requests, errors = [], []
 
-    def show(name=None, runs=(), **context):
-        write_report(*runs or [folder], out=folder)
+    def show(name=None, runs=(), basis=DEFAULT_BASIS, **context):
+        write_report(*runs or [folder], out=folder, basis=basis)
         page = browser.new_context(offline=True, **context).new_page()
         page.on("request", lambda request: requests.append(request.resource_type))
         page.on("pageerror", lambda error: errors.append(error))

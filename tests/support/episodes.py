@@ -128,7 +128,7 @@ def play(root, provider, bench=None, watch=None, retry_policy=NO_WAITS, **settin
 def record(root, model, problem, *candidates, ending="submitted", name=None, us=4000, **facts):
     """Writes a log at once, with one turn for each candidate. The last one is the submission.
 
-    `facts` are fields of the task, the header or each reply.
+    `facts` are fields of the task, the header or each reply, or the submission's `verdict`.
     """
 
     def fields_of(kind):
@@ -144,6 +144,8 @@ def record(root, model, problem, *candidates, ending="submitted", name=None, us=
         if timed := result.verdict.timing:
             verdict = result.verdict.model_copy(update={"timing": timing(timed.speedup, us)})
             result = result.model_copy(update={"verdict": verdict})
+        if last and "verdict" in facts:
+            result = result.model_copy(update={"verdict": facts["verdict"]})
         events += [turn(f"{tool} {code}", **fields_of(ModelReply)), Result(result=result)]
     if ending:
         events.append(End(ending=ending, message="It ended."))

@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from kettle.cli.options import positive
+from kettle.cli.options import AgainstOption, ClockOption, positive
 from kettle.cli.output import show
+from kettle.record.speedup import EAGER, read_basis
 
 
 def export(
@@ -28,6 +29,8 @@ def export(
         float | None,
         typer.Option(metavar="X", callback=positive, help="Only those with at least this speedup."),
     ] = None,
+    clock: ClockOption = "latency",
+    baseline: AgainstOption = EAGER,
     model: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Only this model, or glob of models. May be repeated."),
@@ -45,9 +48,8 @@ def export(
     from kettle.record.folder import RunFolder
     from kettle.serve.rl.export import Export, Selection, save
 
-    job = Export(
-        RunFolder(folder), Selection(correct, min_speedup, model or (), replays), arguments
-    )
+    selection = Selection(correct, min_speedup, model or (), replays, read_basis(clock, baseline))
+    job = Export(RunFolder(folder), selection, arguments)
     if kernels and out:
         raise typer.BadParameter("--kernels and --out exclude each other; give one")
     if kernels:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from kettle.judge.options import JudgeOptions, TargetChoice
-from kettle.record.verdict import Precision
+from kettle.record.verdict import Clock, Precision
 
 
 def positive(value: float | None) -> float | None:
@@ -29,6 +29,20 @@ RemoteOption = Annotated[
     list[str] | None,
     typer.Option(
         metavar="URL", help="Judge on `kettle serve`, with the token in KETTLE_TOKEN. Repeatable."
+    ),
+]
+ClockOption = Annotated[
+    Clock,
+    typer.Option(
+        case_sensitive=False, help="Take speedups of the whole call, or of its time on the GPU."
+    ),
+]
+AgainstOption = Annotated[
+    str,
+    typer.Option(
+        "--baseline",
+        metavar="NAME",
+        help="Take speedups against this timed baseline, or against the `fastest` of all.",
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]

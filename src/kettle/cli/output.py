@@ -25,5 +25,5 @@ def conclude(judge: Callable[[], Verdict], as_json: bool) -> NoReturn:
     if as_json:
         typer.echo(verdict.model_dump_json(indent=2))
     else:
-        show(describe_verdict(verdict))
+        show(describe_verdict(verdict, most_workloads=None))
     raise typer.Exit(verdict.status.exit_code)

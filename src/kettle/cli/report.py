@@ -8,7 +8,9 @@ from typing import Annotated
 
 import typer
 
+from kettle.cli.options import AgainstOption, ClockOption
 from kettle.cli.score import RunsArgument
+from kettle.record.speedup import EAGER, read_basis
 
 
 def report(
@@ -20,6 +22,8 @@ def report(
             help="Write DIR/report. By default DIR is the run, or `comparison` for several.",
         ),
     ] = None,
+    clock: ClockOption = "latency",
+    baseline: AgainstOption = EAGER,
     serve: Annotated[
         bool, typer.Option("--serve", help="Serve the report, and update it as the run grows.")
     ] = False,
@@ -38,7 +42,8 @@ def report(
 
     runs = [RunFolder(each) for each in folders]
     home = RunFolder(out or (folders[0] if len(runs) == 1 else Path("comparison")))
-    written = write_report(*runs, out=home)
+    basis = read_basis(clock, baseline)
+    written = write_report(*runs, out=home, basis=basis)
     for reason in written.unreadable:
         warn(f"Left out {reason}")
     typer.echo(written.index)
@@ -46,7 +51,7 @@ def report(
         raise typer.Exit(0 if written.episodes else 2)
     from kettle.report.server import ReportServer
 
-    with ReportServer(home, host, port, runs) as server, suppress(KeyboardInterrupt):
+    with ReportServer(home, host, port, runs, basis) as server, suppress(KeyboardInterrupt):
         if not server.local:
             warn("Anyone who can reach this address can read the report.")
         typer.echo(server.url)

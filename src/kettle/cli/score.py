@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from kettle.cli.options import JsonOption
+from kettle.cli.options import AgainstOption, ClockOption, JsonOption
+from kettle.record.speedup import EAGER, read_basis
 
 RunsArgument = Annotated[
     list[Path],
@@ -14,13 +15,17 @@ RunsArgument = Annotated[
 ]
 By = Annotated[
     list[str] | None,
-    typer.Option(metavar="PARTS", help="Split each model's scores by level, variant or problem."),
+    typer.Option(
+        metavar="PARTS", help="Split each model's scores by level, variant, problem or workload."
+    ),
 ]
 
 
 def score(
     folders: RunsArgument,
     by: By = None,
+    clock: ClockOption = "latency",
+    baseline: AgainstOption = EAGER,
     json: JsonOption = False,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV and nothing else.")] = False,
 ) -> None:
@@ -37,7 +42,8 @@ def score(
     if json and csv:
         raise usage_error("--json and --csv exclude each other; give one.")
     parts = read_parts(by or [])
-    scores = score_run(read_runs([RunFolder(each) for each in folders]), parts)
+    run = read_runs([RunFolder(each) for each in folders], basis=read_basis(clock, baseline))
+    scores = score_run(run, parts)
     if json:
         typer.echo(dumps(scores.model_dump(), indent=2))
     elif csv:

@@ -17,6 +17,7 @@ from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource
 from kettle.record.base import Record
 from kettle.record.errors import StatusError, verdict_of
+from kettle.record.speedup import speedup_of, value_of
 from kettle.record.text import read_source
 from kettle.record.verdict import Status, TargetName, Verdict
 from kettle.score.cohort import PS
@@ -129,7 +130,7 @@ def _scored(
 
 
 def _fast_p(verdicts: list[Verdict | None], is_whole: bool) -> dict[str, float]:
-    speedups = [each.timing.speedup if each and each.timing else 0.0 for each in verdicts]
+    speedups = [(value_of(speedup_of(each)) if each else None) or 0.0 for each in verdicts]
     # Without a GPU only the failures are judged, and alone they would pass for a score of 0.
     if not (any(speedups) or (is_whole and any(verdicts))):
         return {}

@@ -20,6 +20,7 @@ from kettle.record.events import (
     Tokens,
     ToolCall,
 )
+from kettle.record.speedup import DEFAULT_BASIS, Basis, speedup_of, value_of
 from kettle.record.verdict import Status, Verdict
 
 
@@ -62,7 +63,10 @@ class Attempt:
 
     @property
     def speedup(self) -> float | None:
-        return self.verdict.timing.speedup if self.verdict.timing else None
+        return self.speedup_on(DEFAULT_BASIS)
+
+    def speedup_on(self, basis: Basis) -> float | None:
+        return value_of(speedup_of(self.verdict, basis))
 
 
 class Episode:
@@ -178,9 +182,12 @@ class Episode:
 
     @property
     def best(self) -> Attempt | None:
+        return self.best_on(DEFAULT_BASIS)
+
+    def best_on(self, basis: Basis) -> Attempt | None:
         """The fastest correct candidate, or the latest if none was timed. It is no submission."""
         correct = [a for a in reversed(self.sound_attempts) if a.verdict.status is Status.CORRECT]
-        return max(correct, key=lambda attempt: attempt.speedup or 0.0, default=None)
+        return max(correct, key=lambda attempt: attempt.speedup_on(basis) or 0.0, default=None)
 
     @property
     def exit_code(self) -> int:

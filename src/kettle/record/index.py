@@ -25,6 +25,7 @@ from kettle.record.folder import LOG_NAME, RunFolder
 from kettle.record.log import LogError, read_episode
 from kettle.record.replacing import replace_file
 from kettle.record.rows import EpisodeRow, require_plausible, row_of
+from kettle.record.speedup import DEFAULT_BASIS, Basis
 
 Stamp = tuple[int, int]
 """A log's size, and its time of change in nanoseconds."""
@@ -77,18 +78,24 @@ def log_stamps(folder: RunFolder) -> dict[str, Stamp]:
 
 
 def read_index(
-    folder: RunFolder, pages: PageWriter | None = None, store: bool = True
+    folder: RunFolder,
+    pages: PageWriter | None = None,
+    store: bool = True,
+    basis: Basis = DEFAULT_BASIS,
 ) -> tuple[dict[str, EpisodeRow], dict[str, str]]:
-    """By episode: the rows, and for each log that cannot be read the reason."""
-    stamps = log_stamps(folder)
+    """By episode: the rows, and for each log that cannot be read the reason.
+
+    The file holds the rows of one basis. A reader on another replaces them only with their pages.
+    """
+    stamps, store = log_stamps(folder), store and (basis == DEFAULT_BASIS or pages is not None)
     entries = {
         name: entry
-        for name, entry in _load(folder, stamps).items()
+        for name, entry in _load(folder, stamps, basis).items()
         if pages is None or (entry.page == pages.edition and name in pages.present)
     }
     kept, unreadable = len(entries), {}
     stale = [name for name in stamps if name not in entries]
-    read = partial(_read, folder, pages.write if pages else None)
+    read = partial(_read, folder, basis, pages.write if pages else None)
     try:
         for name, row in zip(stale, _map(read, stale), strict=True):
             if isinstance(row, str):
@@ -98,19 +105,20 @@ def read_index(
     finally:
         # What was read before Ctrl-C or a full disk need not be read again.
         if store and len(entries) > kept:
-            _store(folder, entries)
+            _store(folder, entries, basis)
     return {name: entries[name].row for name in stamps if name in entries}, unreadable
 
 
 def add_to_index(folder: RunFolder, rows: Iterable[EpisodeRow]) -> None:
     """Saves the next reader the logs of these rows. Only a scored log is sure to change no more."""
     stamps = log_stamps(folder)
-    entries = _load(folder, stamps)
+    entries = _load(folder, stamps, DEFAULT_BASIS)
     new = [
         row for row in rows if row.scored and row.episode in stamps and row.episode not in entries
     ]
     if new:
-        _store(folder, entries | {r.episode: _entry(stamps[r.episode], r, None) for r in new})
+        entries |= {r.episode: _entry(stamps[r.episode], r, None) for r in new}
+        _store(folder, entries, DEFAULT_BASIS)
 
 
 def _entry(stamp: Stamp, row: EpisodeRow, page: str | None) -> _IndexEntry:
@@ -118,13 +126,13 @@ def _entry(stamp: Stamp, row: EpisodeRow, page: str | None) -> _IndexEntry:
     return _IndexEntry(stamp, row, page, line.encode())
 
 
-def _load(folder: RunFolder, stamps: dict[str, Stamp]) -> dict[str, _IndexEntry]:
+def _load(folder: RunFolder, stamps: dict[str, Stamp], basis: Basis) -> dict[str, _IndexEntry]:
     """The stored entries whose logs are as they were."""
     try:
         seal, _, body = folder.rows.read_bytes().partition(b"\n")
     except OSError:
         return {}
-    lines = body.splitlines() if seal == _seal(body) else []
+    lines = body.splitlines() if seal == _seal(body, basis) else []
     stored = zip(json.loads(b"[%b]" % b",".join(lines)), lines, strict=True)
     return {
         row[0]: _IndexEntry((size, changed_ns), EpisodeRow(*row), page, line)
@@ -133,28 +141,28 @@ def _load(folder: RunFolder, stamps: dict[str, Stamp]) -> dict[str, _IndexEntry]
     }
 
 
-def _store(folder: RunFolder, entries: dict[str, _IndexEntry]) -> None:
+def _store(folder: RunFolder, entries: dict[str, _IndexEntry], basis: Basis) -> None:
     body = b"\n".join(entry.line for entry in entries.values())
     # A folder that is read-only or full is still read, only more slowly.
     with suppress(OSError):
-        replace_file(folder.rows, _seal(body) + b"\n" + body)
+        replace_file(folder.rows, _seal(body, basis) + b"\n" + body)
 
 
-def _seal(body: bytes) -> bytes:
-    """It differs for an index of another release, and for one that is damaged."""
+def _seal(body: bytes, basis: Basis) -> bytes:
+    """It differs for an index of another release or basis, and for one that is damaged."""
     seal = {"format": 1, "kettle": __version__, "fields": _FIELDS, "crc": zlib.crc32(body)}
-    return json.dumps(seal).encode()
+    return json.dumps(seal | vars(basis)).encode()
 
 
 def _read(
-    folder: RunFolder, write: Callable[[Episode], None] | None, name: str
+    folder: RunFolder, basis: Basis, write: Callable[[Episode], None] | None, name: str
 ) -> EpisodeRow | str:
     try:
         episode = read_episode(folder.log(name))
     except LogError as error:
         return error.reason
     try:
-        row = row_of(episode)
+        row = row_of(episode, basis)
         require_plausible(row)
         if write:
             write(episode)

@@ -11,7 +11,18 @@ from kettle.record.episode import Attempt, Episode
 from kettle.record.events import BEST_KNOWN, Agent, Ending, Handling, Header, Tokens
 from kettle.record.log import MAX_FIGURE, LogError, logged_costs
 from kettle.record.plan import Planned
+from kettle.record.speedup import (
+    DEFAULT_BASIS,
+    Absent,
+    Basis,
+    mean_us,
+    speedup_in,
+    speedup_of,
+    time_us,
+    value_of,
+)
 from kettle.record.verdict import Status, Verdict
+from kettle.record.wording import listed
 
 UNFINISHED, NOT_BEGUN = "unfinished", "not_begun"
 REJECTED = "rejected"
@@ -58,6 +69,11 @@ class EpisodeRow:
     """The submission's status where there is one to score, or else the ending."""
     speedup: float | None = None
     median_us: float | None = None
+    """Both are on the basis that the row was read with, and means over the workloads."""
+    no_speedup: str | None = None
+    """Why a submission that was timed has none on that basis."""
+    workloads: list[tuple[str, float | None, float | None]] = field(default_factory=list)
+    """Each one's name, speedup and time."""
     sol_pct: float | None = None
     energy_ratio: float | None = None
     turns: int = 0
@@ -91,6 +107,8 @@ class EpisodeRow:
     """It depends on the other episodes, so it is set when a run is read."""
     run: str | None = None
     """The run's name, where several runs are read together."""
+    workload: str | None = None
+    """Set where the row stands for one workload of its episode."""
 
     @property
     def contender(self) -> str:
@@ -128,7 +146,7 @@ class EpisodeRow:
         return self.problem, -1 if self.level is None else self.level, self.variant or ""
 
 
-def row_of(episode: Episode) -> EpisodeRow:
+def row_of(episode: Episode, basis: Basis = DEFAULT_BASIS) -> EpisodeRow:
     header, task, tokens = episode.header, episode.header.task, episode.tokens
     submission = _scored_submission(episode)
     verdict = submission.verdict if submission else None
@@ -161,9 +179,10 @@ def row_of(episode: Episode) -> EpisodeRow:
         tokens=tokens.total if tokens else None,
         cost_usd=episode.cost_usd,
         seconds=round(episode.wall_s, 3),
-        gains=_gains(episode, measured),
+        gains=_gains(episode, measured, basis),
+        workloads=[(name, None, None) for name in task.workloads],
         sample=sample_of(episode),
-        practice=_practice(tried),
+        practice=_practice(tried, basis),
         tool_calls=_tool_calls(episode),
         stalls=_stalls(measured),
         ending=episode.end.ending if episode.end else None,
@@ -174,14 +193,25 @@ def row_of(episode: Episode) -> EpisodeRow:
         unpriced=[[count for _, count in each] if each else None for each in unpriced],
     )
     if verdict and verdict.status is Status.CORRECT:
-        if timing := verdict.timing:
-            row.speedup, row.median_us = timing.speedup, timing.candidate.median_us
+        if verdict.timing:
+            _add_times(row, verdict, basis)
         if profile := verdict.profile:
             row.sol_pct = profile.roofline.sol_pct if profile.roofline else None
             row.energy_ratio = profile.energy.ratio if profile.energy else None
         roofs = (_roofline(each.verdict) for each in reversed(measured) if each.code == code)
         row.roofline = next(filter(None, roofs), None)
     return row
+
+
+def _add_times(row: EpisodeRow, verdict: Verdict, basis: Basis) -> None:
+    found = speedup_of(verdict, basis)
+    row.speedup, row.median_us = value_of(found), time_us(verdict, basis.clock)
+    row.no_speedup = found.reason if isinstance(found, Absent) else None
+    row.workloads = [
+        (each.name, value_of(speedup_in(timing, basis)), mean_us([timing.candidate], basis.clock))
+        for each in verdict.workloads
+        if (timing := each.timing)
+    ]
 
 
 def outcome_of(episode: Episode) -> str:
@@ -222,6 +252,7 @@ def require_plausible(row: EpisodeRow) -> None:
     """Raises ValueError for a value that would spoil the means and tables of a whole run."""
     figures = [(name, getattr(row, name)) for name in _FIGURES]
     figures += [("speedup", speedup) for _, speedup in row.gains]
+    figures += [("a workload's figure", figure) for _, *pair in row.workloads for figure in pair]
     figures += [("roofline", figure) for figure in row.roofline or ()]
     for name, figure in figures:
         if figure and not 1 / MAX_FIGURE <= abs(figure) <= MAX_FIGURE:
@@ -234,7 +265,7 @@ def require_plausible(row: EpisodeRow) -> None:
         row.tool_set,
         row.prompt_name,
     )
-    names += (*row.tool_calls, *row.stalls)
+    names += (*row.tool_calls, *row.stalls, *(name for name, _, _ in row.workloads))
     if max(len(name or "") for name in names) > _MAX_TEXT_CHARS:
         raise ValueError(f"a name has over {_MAX_TEXT_CHARS:,} characters")
 
@@ -273,14 +304,17 @@ def label_of(header: Header) -> str:
 
 def _terms(header: Header) -> str:
     limits = [f"{name} = {limit:.10g}" for name, limit in header.limits if limit] or ["no limits"]
-    return ", ".join(limits + [words for name, words in _RULES.items() if header.judge.get(name)])
+    rules = [words for name, words in _RULES.items() if header.judge.get(name)]
+    if header.judge.get("workloads"):
+        rules.append(f"only the workloads {listed(header.task.workloads)}")
+    return ", ".join(limits + rules)
 
 
-def _practice(verdicts: list[Verdict]) -> float | None:
+def _practice(verdicts: list[Verdict], basis: Basis) -> float | None:
     if any(verdict.status.exit_code == 1 for verdict in verdicts):
         return -1.0
     correct = [verdict for verdict in verdicts if verdict.status is Status.CORRECT]
-    speedups = [verdict.timing.speedup for verdict in correct if verdict.timing]
+    speedups = [found for each in correct if (found := value_of(speedup_of(each, basis)))]
     return speedups[-1] if speedups else 0.0 if correct else None
 
 
@@ -309,10 +343,10 @@ def _roofline(verdict: Verdict) -> tuple[float, float, float, float] | None:
     return roof.intensity, tflops, roof.peak_gb_s, roof.peak_tflops
 
 
-def _gains(episode: Episode, measured: list[Attempt]) -> list[tuple[int, float]]:
+def _gains(episode: Episode, measured: list[Attempt], basis: Basis) -> list[tuple[int, float]]:
     """A candidate counts from the turn it first appeared in, with the last time taken of it."""
     attempts = episode.sound_attempts
-    timed = {attempt.code: attempt.speedup for attempt in measured if attempt.speedup}
+    timed = {each.code: found for each in measured if (found := each.speedup_on(basis))}
     gains, best = [], 1.0
     for attempt in attempts:
         if (speedup := timed.get(attempt.code, 0.0)) > best:

@@ -1,5 +1,6 @@
 """The one speedup of a verdict: over its workloads, on a clock, and against a baseline."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
@@ -17,8 +18,24 @@ class Basis:
     baseline: str = EAGER
     """A name in `Timing.baselines`, `eager`, or `fastest` for the best of all at each workload."""
 
+    @property
+    def rival(self) -> str:
+        """What is compared with, in words."""
+        names = {EAGER: "the reference", FASTEST: "the fastest baseline"}
+        return names.get(self.baseline, f"the baseline {self.baseline}")
+
+    def __str__(self) -> str:
+        clock = "device time" if self.clock == "device" else "latency"
+        return f"{clock}, against {self.rival}"
+
 
 DEFAULT_BASIS = Basis()
+
+
+def read_basis(clock: Clock, baseline: str) -> Basis:
+    """A file is timed under its name, and may be given by the path that it was timed from."""
+    name = os.path.basename(baseline.strip())
+    return Basis(clock, name if "." in name else name.lower())
 
 
 @dataclass(frozen=True)
@@ -35,6 +52,10 @@ class Absent:
 
 def speedup_of(verdict: Verdict, basis: Basis = DEFAULT_BASIS) -> Speedup | Absent:
     return mean_speedup(timings_of(verdict), basis)
+
+
+def value_of(found: Speedup | Absent) -> float | None:
+    return found.value if isinstance(found, Speedup) else None
 
 
 def timings_of(verdict: Verdict) -> list[Timing]:
@@ -93,7 +114,7 @@ def geomean_of(timings: Sequence[Timing]) -> Geomean | None:
     return Geomean(
         speedup=latency.value,
         speedup_ci95=latency.ci95,
-        device_speedup=device.value if isinstance(device, Speedup) else None,
+        device_speedup=value_of(device),
         device_speedup_ci95=device.ci95 if isinstance(device, Speedup) else None,
     )
 

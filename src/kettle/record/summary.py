@@ -6,6 +6,7 @@ from kettle.record.base import Record
 from kettle.record.bench import Backend
 from kettle.record.episode import Episode
 from kettle.record.events import Ending, Limits, Tokens
+from kettle.record.speedup import DEFAULT_BASIS, Basis
 from kettle.record.verdict import Precision, Status, TargetName, Verdict
 
 
@@ -47,8 +48,9 @@ class Summary(Record):
     seconds: EpisodeSeconds
 
 
-def summarize(episode: Episode) -> Summary:
-    header, end, submission, best = episode.header, episode.end, episode.submission, episode.best
+def summarize(episode: Episode, basis: Basis = DEFAULT_BASIS) -> Summary:
+    header, end, submission = episode.header, episode.end, episode.submission
+    best = episode.best_on(basis)
     return Summary(
         episode=episode.name,
         problem=header.task.problem,
@@ -64,7 +66,7 @@ def summarize(episode: Episode) -> Summary:
         status=submission.verdict.status if submission else None,
         message=end.message if end else "The episode is still running, or its process was killed.",
         verdict=submission.verdict if submission else None,
-        best=Best(turn=best.turn, speedup=best.speedup) if best else None,
+        best=Best(turn=best.turn, speedup=best.speedup_on(basis)) if best else None,
         turns=len(episode.turns),
         tool_calls=episode.tool_calls,
         limits=header.limits,

@@ -46,5 +46,9 @@ def format_ratio(ratio: float) -> str:
     return f"{ratio:.2f}×" if ratio >= 0.1 else f"{ratio:.2g}×"
 
 
+def format_ci95(interval: tuple[float, float]) -> str:
+    return f"95%: {' to '.join(map(format_ratio, interval))}"
+
+
 def format_pct(pct: float) -> str:
     return f"{pct:.0f}%" if pct >= 10 else f"{pct:.2g}%"

@@ -8,6 +8,7 @@ from typing import Literal
 from kettle.record.base import Record
 from kettle.record.episode import Episode
 from kettle.record.rows import label_of, outcome_of
+from kettle.record.speedup import Speedup, speedup_of
 from kettle.record.tables import format_table
 from kettle.record.units import format_ratio
 from kettle.record.verdict import Status
@@ -114,12 +115,12 @@ def describe_outcome(outcome: EpisodeOutcome) -> str:
 
 def _outcome(episode: Episode) -> EpisodeOutcome:
     status, submission = outcome_of(episode), episode.submission
-    timing = submission.verdict.timing if submission and status == Status.CORRECT else None
+    found = speedup_of(submission.verdict) if submission and status == Status.CORRECT else None
     return EpisodeOutcome(
         status=status,
         message=episode.end.message if episode.end else "",
-        speedup=timing.speedup if timing else None,
-        speedup_ci95=timing.speedup_ci95 if timing else None,
+        speedup=found.value if isinstance(found, Speedup) else None,
+        speedup_ci95=found.ci95 if isinstance(found, Speedup) else None,
     )
 
 

@@ -15,6 +15,7 @@ from kettle.record.index import PageWriter
 from kettle.record.log import read_episode
 from kettle.record.replacing import replace_file
 from kettle.record.rows import NOT_BEGUN
+from kettle.record.speedup import DEFAULT_BASIS, Basis
 from kettle.record.summary import Summary, summarize
 from kettle.record.verdict import Status
 from kettle.report.index import render_index
@@ -32,9 +33,9 @@ class Report:
     """Why each log that has no page was left out."""
 
 
-def render_trace(episode: Episode, page: str | None = None) -> str:
+def render_trace(episode: Episode, page: str | None = None, basis: Basis = DEFAULT_BASIS) -> str:
     """With the name that an index knows its page by, it leads back to that index."""
-    views = {"summary": summarize(episode), "turns": turn_views(episode)}
+    views = {"summary": summarize(episode, basis), "turns": turn_views(episode), "basis": basis}
     return render("trace.html", episode=episode, page=page, script=script_of("trace"), **views)
 
 
@@ -47,7 +48,9 @@ def write_trace(folder: RunFolder, name: str) -> Summary:
     return summarize(episode)
 
 
-def write_report(*folders: RunFolder, out: RunFolder | None = None) -> Report:
+def write_report(
+    *folders: RunFolder, out: RunFolder | None = None, basis: Basis = DEFAULT_BASIS
+) -> Report:
     """By default into the first folder. One damaged log costs its own page only."""
     out = out or folders[0]
     if os.path.isdir(out.root / "episodes") and [f.root.resolve() for f in folders] != [
@@ -62,11 +65,11 @@ def write_report(*folders: RunFolder, out: RunFolder | None = None) -> Report:
         own = frozenset(name.removeprefix(prefix) for name in present if name.startswith(prefix))
         # A log's page in one report says nothing of its page in another.
         place = os.fsencode(os.path.relpath(out.page(prefix), folders[index].root))
-        write = partial(_write_trace, out, prefix)
+        write = partial(_write_trace, out, prefix, basis)
         return PageWriter(f"{edition()}-{zlib.crc32(place):x}", own, write)
 
     with _writing():
-        run = read_runs(folders, pages)
+        run = read_runs(folders, pages, basis)
         title = " vs ".join(run.names) or folders[0].root.resolve().name
         replace_file(out.index, render_index(run, title).encode())
     # An episode that was taken out of the record must not be published.
@@ -88,9 +91,9 @@ def _pages_present(folder: RunFolder) -> frozenset[str]:
     return frozenset(name.removesuffix(".html") for name in files if name.endswith(".html"))
 
 
-def _write_trace(out: RunFolder, prefix: str, episode: Episode) -> None:
+def _write_trace(out: RunFolder, prefix: str, basis: Basis, episode: Episode) -> None:
     page = prefix + episode.name
-    replace_file(out.page(page), render_trace(episode, page).encode())
+    replace_file(out.page(page), render_trace(episode, page, basis).encode())
 
 
 @contextmanager

@@ -16,7 +16,7 @@ def render_profile(verdict: Verdict) -> str:
     if (profile := verdict.profile) is None:
         return describe_verdict(verdict)
     parts = (
-        [describe_verdict(verdict.model_copy(update={"profile": None}))],
+        [describe_verdict(verdict.model_copy(update={"profile": None}), None)],
         profile_reply.overview_lines(profile, None),
         _table(profile),
         *([line] for line in profile_reply.counter_lines(profile, len(profile.kernels))),

@@ -17,12 +17,14 @@ from kettle import __version__
 from kettle.record import units
 from kettle.record.escaping import showable
 from kettle.record.rows import describe_sampling, sample_of, sampling_of
+from kettle.record.speedup import DEFAULT_BASIS, Basis, speedup_of
 from kettle.report import wording
 from kettle.report.highlight import highlight
 from kettle.report.launch_names import launch_names
 from kettle.report.roofline_plot import roofline_plot
 from kettle.report.trace import CodeDiff
 from kettle.score import tables
+from kettle.tools.workload_table import workload_table
 
 TEMPLATES = Path(__file__).with_name("templates")
 _INDEX_ONLY = ("index", "board", "comparison", "search")
@@ -92,7 +94,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals["version"] = __version__
+    environment.globals.update(version=__version__, default_basis=DEFAULT_BASIS, Basis=Basis)
     environment.filters.update(
         us=units.format_us,
         bytes=units.format_bytes,
@@ -105,6 +107,9 @@ def _environment() -> Environment:
         outcome=wording.outcome,
         cause=wording.cause,
         tone=wording.tone,
+        speedup=speedup_of,
+        workload_table=workload_table,
+        interval=units.format_ci95,
         best_candidate=wording.best_candidate,
         diff_lines=_diff_lines,
         code_lines=_code_lines,

@@ -17,6 +17,7 @@ from urllib.parse import unquote_to_bytes
 from kettle.record.errors import StatusError, usage_error
 from kettle.record.folder import RunFolder
 from kettle.record.index import log_stamps
+from kettle.record.speedup import DEFAULT_BASIS, Basis
 from kettle.report.pages import write_report
 from kettle.report.rendering import script_of
 
@@ -31,10 +32,15 @@ class ReportServer(socketserver.ThreadingTCPServer):
     daemon_threads = True
 
     def __init__(
-        self, folder: RunFolder, host: str, port: int, runs: Sequence[RunFolder] = ()
+        self,
+        folder: RunFolder,
+        host: str,
+        port: int,
+        runs: Sequence[RunFolder] = (),
+        basis: Basis = DEFAULT_BASIS,
     ) -> None:
         """`folder` holds the report, which is of `runs`, or else of that folder itself."""
-        self.folder, self._runs = folder, runs or [folder]
+        self.folder, self._runs, self._basis = folder, runs or [folder], basis
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             super().__init__((host, port), _Handler)
@@ -58,7 +64,7 @@ class ReportServer(socketserver.ThreadingTCPServer):
                 start_s = time.monotonic()
                 try:
                     if (state := self._state()) != written:
-                        write_report(*self._runs, out=self.folder)
+                        write_report(*self._runs, out=self.folder, basis=self._basis)
                         written, warned = state, None
                 except (StatusError, OSError) as error:
                     if str(error) != warned:

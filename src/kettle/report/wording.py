@@ -3,6 +3,7 @@
 from typing import Literal
 
 from kettle.record.events import Ending, Tokens
+from kettle.record.speedup import DEFAULT_BASIS, Basis, speedup_of, value_of
 from kettle.record.summary import Summary
 from kettle.record.units import format_ratio
 from kettle.record.verdict import Status
@@ -28,12 +29,13 @@ def cause(outcome: str) -> str:
     return _CAUSES.get(outcome) or words(outcome)
 
 
-def outcome(summary: Summary) -> str:
+def outcome(summary: Summary, basis: Basis = DEFAULT_BASIS) -> str:
     verdict = summary.verdict
     if verdict is None:
         return cause(summary.ending or "unfinished")
-    if verdict.status is Status.CORRECT and verdict.timing:
-        return f"Correct, {format_ratio(verdict.timing.speedup)} the reference's speed"
+    if verdict.status is Status.CORRECT and (found := value_of(speedup_of(verdict, basis))):
+        clock = " on the device" * (basis.clock == "device")
+        return f"Correct, {format_ratio(found)} {basis.rival}'s speed{clock}"
     return cause(verdict.status)
 
 

@@ -13,7 +13,7 @@ from kettle.record.events import BEST_KNOWN, TEXT
 from kettle.record.rows import NOT_BEGUN, EpisodeRow
 from kettle.score.cohort import Cohort, Figure
 
-PARTS = ("level", "variant", "problem")
+PARTS = ("level", "variant", "problem", "workload")
 SETTINGS = ("tool_set", "backend", "precision", "device", "allow_pytorch", "prompt_name")
 """Episodes that differ in one of these are never pooled."""
 AGENT_SETTINGS = ("tool_set", "backend", "allow_pytorch", "prompt_name")
@@ -30,6 +30,7 @@ class Group(Record):
     level: int | None = None
     variant: str | None = None
     problem: str | None = None
+    workload: str | None = None
     tool_set: str | None = None
     backend: str | None = None
     precision: str | None = None

@@ -1,9 +1,9 @@
 """A run as rows: its logs, what its sweep has yet to begin, and what only all of them tell."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kettle.record.errors import StatusError, usage_error
@@ -13,6 +13,7 @@ from kettle.record.index import PageWriter, read_index
 from kettle.record.log import lacks_a_whole_line
 from kettle.record.plan import read_plan
 from kettle.record.rows import NOT_BEGUN, EpisodeRow, describe_sampling, planned_row
+from kettle.record.speedup import DEFAULT_BASIS, Basis
 
 _MAX_NAMED = 3
 
@@ -26,6 +27,7 @@ class Run:
     """What else in the folder is left out. They may be published, so they hold no path."""
     names: list[str] = field(default_factory=list)
     """Those of the runs, where it stands for several."""
+    basis: Basis = DEFAULT_BASIS
 
     def page(self, row: EpisodeRow) -> str:
         """The name of the row's trace. Runs may have episodes of the same name."""
@@ -39,14 +41,16 @@ def page_prefix(run_index: int) -> str:
 
 
 def read_runs(
-    folders: Sequence[RunFolder], pages: Callable[[int], PageWriter | None] = lambda _: None
+    folders: Sequence[RunFolder],
+    pages: Callable[[int], PageWriter | None] = lambda _: None,
+    basis: Basis = DEFAULT_BASIS,
 ) -> Run:
     """Several runs as one, whose rows name their run. `pages` is given each folder's index."""
     if len(folders) == 1:
-        return read_run(folders[0], pages(0))
-    joined = Run([], {}, [], run_names(folders))
+        return read_run(folders[0], pages(0), basis)
+    joined = Run([], {}, [], run_names(folders), basis)
     for index, (folder, name) in enumerate(zip(folders, joined.names, strict=True)):
-        run = read_run(folder, pages(index))
+        run = read_run(folder, pages(index), basis)
         for row in run.rows:
             row.run = name
         joined.rows.extend(run.rows)
@@ -66,9 +70,11 @@ def run_names(folders: Sequence[RunFolder]) -> list[str]:
     return [str(Path(*path[-depth:])) for path in paths]
 
 
-def read_run(folder: RunFolder, pages: PageWriter | None = None) -> Run:
+def read_run(
+    folder: RunFolder, pages: PageWriter | None = None, basis: Basis = DEFAULT_BASIS
+) -> Run:
     """Raises StatusError for a folder that is no run."""
-    begun, unreadable = read_index(folder, pages)
+    begun, unreadable = read_index(folder, pages, basis=basis)
     rows, notes = list(begun.values()), []
     try:
         plan = read_plan(folder)
@@ -92,7 +98,21 @@ def read_run(folder: RunFolder, pages: PageWriter | None = None) -> Run:
     _fill_in(rows, "device")
     _fill_in(rows, "allow_pytorch")
     _compare_with_best_known(rows)
-    return Run(rows, unreadable, notes)
+    for reason, count in Counter(row.no_speedup for row in rows if row.no_speedup).items():
+        notes.append(f"Correct submissions with no speedup, because {reason}: {count:,}.")
+    return Run(rows, unreadable, notes, basis=basis)
+
+
+def split_by_workload(rows: list[EpisodeRow]) -> list[EpisodeRow]:
+    """A submission that fails, fails at every workload. Only the first was profiled."""
+    parts = []
+    for row in rows:
+        parts += [] if row.workloads else [replace(row)]
+        for number, (name, speedup, median_us) in enumerate(row.workloads):
+            part = replace(row, workload=name, speedup=speedup, median_us=median_us)
+            parts.append(replace(part, sol_pct=None, energy_ratio=None) if number else part)
+    _compare_with_best_known(parts)
+    return parts
 
 
 def _why_no_run(root: Path) -> str:
@@ -156,11 +176,15 @@ def _fill_in(rows: list[EpisodeRow], setting: str) -> None:
 
 
 def _compare_with_best_known(rows: list[EpisodeRow]) -> None:
+    def key(row: EpisodeRow) -> object:
+        """Means over other workloads cannot be compared."""
+        workloads = row.workload or frozenset(name for name, _, _ in row.workloads)
+        return row.run, row.task, row.precision, row.device, workloads
+
     best_us: dict[object, float] = {}
     for row in rows:
         if row.model == BEST_KNOWN and row.median_us:
-            key = (row.task, row.precision, row.device)
-            best_us[key] = min(row.median_us, best_us.get(key, row.median_us))
+            best_us[key(row)] = min(row.median_us, best_us.get(key(row), row.median_us))
     for row in rows if best_us else ():
-        if row.median_us and (bar_us := best_us.get((row.task, row.precision, row.device))):
+        if row.median_us and (bar_us := best_us.get(key(row))):
             row.over_best_known = row.median_us / bar_us

@@ -7,6 +7,8 @@ from pydantic import Field
 
 from kettle.record.base import Record
 from kettle.record.errors import usage_error
+from kettle.record.speedup import EAGER
+from kettle.record.verdict import Clock
 from kettle.score.differences import Difference, differences
 from kettle.score.groups import (
     AGENT_SETTINGS,
@@ -22,7 +24,7 @@ from kettle.score.groups import (
     split_bar,
     varying,
 )
-from kettle.score.run import Run
+from kettle.score.run import Run, split_by_workload
 
 
 class Scores(Record):
@@ -35,6 +37,8 @@ class Scores(Record):
     runs: list[str] = Field(default_factory=list)
     """Where there are several. The first is the baseline of the differences."""
     differences: list[Difference] = Field(default_factory=list)
+    clock: Clock = "latency"
+    baseline: str = EAGER
 
     def label(self, group: Group) -> str:
         """The group's model, with all that tells it from the other groups."""
@@ -58,7 +62,7 @@ def read_parts(texts: Iterable[str]) -> list[str]:
 def score_run(run: Run, by: Sequence[str] = ()) -> Scores:
     parts = [part for part in PARTS if part in by]
     fields = [*SETTINGS, *parts]
-    models, bar = split_bar(run.rows)
+    models, bar = split_bar(split_by_workload(run.rows) if "workload" in by else run.rows)
     scored: list[ScoredGroup] = []
     notes, settings = [*run.notes], varying(models, SETTINGS)
     for key, rows in split(models, fields).items():
@@ -78,6 +82,8 @@ def score_run(run: Run, by: Sequence[str] = ()) -> Scores:
         unreadable=run.unreadable,
         notes=notes,
         runs=run.names,
+        clock=run.basis.clock,
+        baseline=run.basis.baseline,
         differences=list(differences(scored, run.names[0])) if run.names else [],
     )
     return scores.model_copy(update={"notes": [*notes, *pairing_notes(scores)]})

@@ -7,14 +7,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from kettle.record.events import Ending
 from kettle.record.rows import NOT_BEGUN, UNFINISHED, describe_sampling
+from kettle.record.speedup import DEFAULT_BASIS, Basis
 from kettle.record.tables import format_table
 from kettle.record.units import format_count, format_pct, format_ratio, format_s
 from kettle.score.cohort import FIGURES, PS, Figure, PairedFigure
-from kettle.score.groups import PARTS, SETTINGS, Group
+from kettle.score.groups import SETTINGS, Group
 from kettle.score.scores import Scores
 
 _NOT_JUDGED = (*(str(ending) for ending in Ending if not ending.scored), UNFINISHED, NOT_BEGUN)
 # Later settings have their columns at the end, so that no column has moved.
+_FIRST_PARTS = ("level", "variant", "problem")
 _FIRST_SETTINGS = ("tool_set", "backend", "precision", "device", "allow_pytorch")
 _COUNTS = ("episodes", "judged", "problems", "untimed", "spent_usd", "unpriced")
 _TITLES = {
@@ -112,7 +114,7 @@ def as_csv(scores: Scores, clean: Callable[[str], str] = str) -> str:
 
     With several runs, a row for each difference follows those of the groups.
     """
-    facts = ("model", "replay", "best_known", *PARTS, *_FIRST_SETTINGS, *_COUNTS)
+    facts = ("model", "replay", "best_known", *_FIRST_PARTS, *_FIRST_SETTINGS, *_COUNTS)
     names = [*FIGURES, *_names_with_k(scores.groups)]
     figure_heads = [name + end for name in names for end in ("", "_low", "_high")]
     later = ["run", *(name for name in SETTINGS if name not in _FIRST_SETTINGS)]
@@ -128,11 +130,22 @@ def as_csv(scores: Scores, clean: Callable[[str], str] = str) -> str:
         record = {name: value for name, value in after if name not in (*_COUNTS, *_NOT_JUDGED)}
         record |= {"against": scores.label(before), "problems": each.problems}
         records.append(record | _figure_cells(each.figures))
-    heads = [*facts, *_NOT_JUDGED, *figure_heads, *later, "sampling", "against"]
+    heads = [
+        *facts,
+        *_NOT_JUDGED,
+        *figure_heads,
+        *later,
+        "sampling",
+        "against",
+        "workload",
+        "clock",
+        "baseline",
+    ]
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(heads)
     for record in records:
+        record |= {"clock": scores.clock, "baseline": scores.baseline}
         cells = map((record | {"sampling": describe_sampling(record["sampling"])}).get, heads)
         writer.writerow(clean(_inert(c)) if isinstance(c, str) else c for c in cells)
     return text.getvalue()
@@ -202,6 +215,8 @@ def _cell(group: Group, name: str, interval: bool) -> str:
 def _remarks(scores: Scores) -> Iterator[str]:
     groups = scores.groups
     yield "In brackets: 95% intervals over problems. Turns, tokens, cost and time are an episode's."
+    if (basis := Basis(scores.clock, scores.baseline)) != DEFAULT_BASIS:
+        yield f"Speedups are of {basis}."
     if any(best_of_k(groups)[0] in group.figures for group in groups):
         yield "fast_1@K and speedup@K score the one sample of K that did best in practice."
     if scores.differences:
@@ -211,6 +226,16 @@ def _remarks(scores: Scores) -> Iterator[str]:
     ):
         if sampling:
             yield f"Sampling of {model}: {sampling}."
+    if "workload" in scores.by:
+        yield "An episode counts at each of its workloads, so the rows do not add up to totals."
+    else:
+        yield from _totals(groups)
+    yield from scores.notes
+    for name, reason in scores.unreadable.items():
+        yield f"Unreadable, and left out: {name}: {reason}."
+
+
+def _totals(groups: Sequence[Group]) -> Iterator[str]:
     # Not over all runs, since one that was judged again repeats its original's cost.
     for run in dict.fromkeys(group.run for group in groups):
         if spent := [g.spent_usd for g in groups if g.run == run and g.spent_usd is not None]:
@@ -223,6 +248,3 @@ def _remarks(scores: Scores) -> Iterator[str]:
         own = [Counter(group.not_judged) for group in groups if group.contender == model]
         counts = sum(own, Counter[str]())
         yield f"Not judged, and not counted against {model}: {format_tally(counts)}."
-    yield from scores.notes
-    for name, reason in scores.unreadable.items():
-        yield f"Unreadable, and left out: {name}: {reason}."

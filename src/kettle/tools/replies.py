@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from kettle.record.device import Device
-from kettle.record.units import format_bytes, format_ratio, format_us
+from kettle.record.tables import format_table
+from kettle.record.units import format_bytes, format_ci95, format_ratio, format_us
 from kettle.record.verdict import (
+    Baseline,
     Correctness,
     Diagnostic,
     Element,
@@ -15,26 +17,36 @@ from kettle.record.verdict import (
     Verdict,
 )
 from kettle.tools.profile_reply import describe_profile
+from kettle.tools.workload_table import workload_table
 
 # About 800 tokens, since figures take more of them than prose does.
 _PROFILE_CHARS = 2100
 _MAX_PRINTED = 1000
+_MOST_WORKLOADS = 12
 
 
-def describe_verdict(verdict: Verdict) -> str:
+def describe_verdict(verdict: Verdict, most_workloads: int | None = _MOST_WORKLOADS) -> str:
     lines = [f"{verdict.status}: {verdict.message}"]
     for diagnostic in verdict.diagnostics:
         lines += diagnostic_lines(diagnostic)
     if verdict.correctness and not (verdict.profile and verdict.status.passed):
         lines += _correctness_lines(verdict.correctness, verdict.status)
-    if verdict.timing:
+    room_chars = _PROFILE_CHARS
+    if table := workload_table(verdict, most=most_workloads):
+        lines.append(format_table(table.head, table.rows, right=table.head[1:]))
+        room_chars += len(lines[-1])
+        if table.left_out:
+            lines.append(f"Left out: the {table.left_out:,} workloads with the largest speedups.")
+        if verdict.memory or verdict.profile:
+            lines.append(f"The rest is of the workload {verdict.workloads[0].name}.")
+    elif verdict.timing:
         lines += _timing_lines(verdict.timing)
     if memory := verdict.memory:
         ours, theirs = map(format_bytes, (memory.candidate_peak_bytes, memory.reference_peak_bytes))
         lines.append(f"Peak memory: {ours}, against the reference's {theirs}.")
     if verdict.profile:
         median_us = verdict.timing.candidate.median_us if verdict.timing else None
-        lines += describe_profile(verdict.profile, median_us, _PROFILE_CHARS - sum(map(len, lines)))
+        lines += describe_profile(verdict.profile, median_us, room_chars - sum(map(len, lines)))
     for extension in verdict.extensions:
         how = "from the cache" if extension.cached else f"in {extension.seconds:.1f} s"
         if extension.fallback_reason:
@@ -111,18 +123,25 @@ def _mismatch_lines(mismatch: Mismatch) -> Iterator[str]:
 def _timing_lines(timing: Timing) -> Iterator[str]:
     def in_words(label: str, times: Times) -> str:
         queued = f", {format_us(times.queued_us)} when queued ahead" if times.queued_us else ""
+        alone = f", {format_us(times.device_us)} on the device" if times.device_us else queued
         return (
             f"{label} ({times.precision}): median {format_us(times.median_us)}, mean "
             f"{format_us(times.mean_us)} ± {format_us(times.std_us)} "
-            f"over {times.samples} calls{queued}"
+            f"over {times.samples} calls{alone}"
         )
 
     def ratio(speedup: float, interval: tuple[float, float]) -> str:
-        return f"{format_ratio(speedup)} (95%: {' to '.join(map(format_ratio, interval))})"
+        return f"{format_ratio(speedup)} ({format_ci95(interval)})"
+
+    def on_the_device(label: str, each: Timing | Baseline) -> Iterator[str]:
+        if each.device_speedup and each.device_speedup_ci95:
+            yield f"{label} on the device: {ratio(each.device_speedup, each.device_speedup_ci95)}"
 
     yield in_words("Candidate", timing.candidate)
     yield in_words("Reference", timing.reference)
     yield f"Speedup: {ratio(timing.speedup, timing.speedup_ci95)} on {', '.join(timing.inputs)}"
+    yield from on_the_device("Speedup", timing)
     for name, baseline in timing.baselines.items():
         yield in_words(f"Baseline {name}", baseline.times)
         yield f"Speedup over {name}: {ratio(baseline.speedup, baseline.speedup_ci95)}"
+        yield from on_the_device(f"Speedup over {name}", baseline)

@@ -41,7 +41,7 @@ class RewardFunction:
             raise ValueError(f"backend must be one of {', '.join(get_args(Backend))}.")
         self.__name__ = "kettle"
         self._backend: Backend = backend or ("cpp" if self._options.target == "cpu" else "cuda")
-        self._rule = read_rule(reward)
+        self._rule = read_rule(reward, self._options)
         self._unjudged = unjudged
         self._streak = UnjudgedStreak(max_unjudged)
         self._pool = choose_pool(pool, remote)

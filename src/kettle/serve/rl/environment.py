@@ -87,7 +87,7 @@ class Environment:
         )
         if self._plan.tool_set == SINGLE_TURN and max_turns not in (None, 1):
             raise ValueError("single-turn has one turn; leave out max_turns.")
-        self._rule = read_rule(reward)
+        self._rule = read_rule(reward, self._plan.judge)
         self._folder = None if out is None else RunFolder(Path(out).expanduser().absolute())
         self._pool = choose_pool(pool, remote)
         self._loop: Loop | None = None

@@ -17,10 +17,11 @@ from kettle.record.events import TEXT
 from kettle.record.folder import LOG_NAME, RunFolder
 from kettle.record.log import LogError, read_episode, read_header
 from kettle.record.replacing import replace_file
+from kettle.record.speedup import DEFAULT_BASIS, Basis
 from kettle.record.verdict import Status
 from kettle.serve.outside import prompt_of
 from kettle.serve.rl import chat
-from kettle.serve.rl.reward import DEFAULT_REWARD, episode_reward
+from kettle.serve.rl.reward import Reward, episode_reward
 
 FORMAT = 1
 
@@ -31,6 +32,7 @@ class Selection:
     min_speedup: float | None = None
     models: Sequence[str] = ()
     replays: bool = False
+    basis: Basis = DEFAULT_BASIS
 
     def objection(self, episode: Episode) -> str | None:
         """Why the episode is left out."""
@@ -46,7 +48,7 @@ class Selection:
             return None
         if submission is None or submission.verdict.status is not Status.CORRECT:
             return "with no correct submission"
-        if self.min_speedup is not None and (submission.speedup or 0) < self.min_speedup:
+        if self.min_speedup and (submission.speedup_on(self.basis) or 0) < self.min_speedup:
             return "too slow, or not timed"
         return None
 
@@ -61,7 +63,9 @@ class Export:
     unreadable: list[str] = field(default_factory=list)
 
     def lines(self) -> Iterator[str]:
-        return (json.dumps(sendable(_row(each, self.form))) + "\n" for each in self.episodes())
+        rule = Reward(clock=self.selection.basis.clock, baseline=self.selection.basis.baseline)
+        rows = (_row(each, self.form, rule) for each in self.episodes())
+        return (json.dumps(sendable(row)) + "\n" for row in rows)
 
     def save_kernels(self, folder: Path) -> None:
         """Each submission as it was judged, in a file that has its episode's name."""
@@ -121,7 +125,7 @@ def _has_one_tool(log: Path) -> bool:
         return True
 
 
-def _row(episode: Episode, form: chat.ArgumentForm) -> dict[str, Any]:
+def _row(episode: Episode, form: chat.ArgumentForm, rule: Reward) -> dict[str, Any]:
     header, submission = episode.header, episode.submission
     prompt = prompt_of(header)
     messages = opening(prompt)
@@ -139,5 +143,5 @@ def _row(episode: Episode, form: chat.ArgumentForm) -> dict[str, Any]:
         "problem": header.task.problem,
         "model": header.agent.model,
         "status": submission.verdict.status if submission else "no_submission",
-        "reward": episode_reward(DEFAULT_REWARD, episode),
+        "reward": episode_reward(rule, episode),
     }

@@ -1,11 +1,16 @@
 """From a verdict to a number."""
 
+import functools
+import logging
 import math
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
+from typing import get_args
 
+from kettle.judge.options import JudgeOptions
 from kettle.record.episode import Episode
-from kettle.record.verdict import Status, Verdict
+from kettle.record.speedup import EAGER, FASTEST, Absent, Basis, read_basis, speedup_of
+from kettle.record.verdict import Clock, Status, Verdict
 
 Rule = Callable[[Verdict], float | None]
 
@@ -25,10 +30,16 @@ class Reward:
     bonus: float = 0.5
     # Above 1, since one 95% interval in forty lies wholly above the true speedup.
     bonus_from: float = 1.05
+    clock: Clock = "latency"
+    baseline: str = EAGER
+    """A baseline that the judge is asked to time, or `fastest` for the best of all."""
 
     def __post_init__(self) -> None:
-        if not all(isinstance(n, int | float) and math.isfinite(n) for n in astuple(self)):
-            raise ValueError(f"Each field must be a finite number: {self}.")
+        amounts = (self.wrong, self.correct, self.bonus, self.bonus_from)
+        if not all(isinstance(n, int | float) and math.isfinite(n) for n in amounts):
+            raise ValueError(f"Each amount must be a finite number: {self}.")
+        if self.clock not in get_args(Clock) or not isinstance(self.baseline, str):
+            raise ValueError(f"clock is 'latency' or 'device', and baseline is a name: {self}.")
         if self.correct <= self.wrong or self.bonus < 0 or self.bonus_from <= 0:
             raise ValueError(f"It takes correct > wrong, bonus >= 0 and bonus_from > 0: {self}.")
 
@@ -38,19 +49,38 @@ class Reward:
             return None
         if verdict.status is not Status.CORRECT:
             return self.wrong
-        if verdict.timing is None:
+        if isinstance(found := speedup_of(verdict, self.basis), Absent):
+            if verdict.timing:
+                _warn_once(found.reason)
             return self.correct
-        doublings = max(0.0, math.log2(verdict.timing.speedup_ci95[0]) - math.log2(self.bonus_from))
+        doublings = max(0.0, math.log2(found.ci95[0]) - math.log2(self.bonus_from))
         return self.correct + self.bonus * (1 - 1 / (1 + doublings))
+
+    @property
+    def basis(self) -> Basis:
+        return read_basis(self.clock, self.baseline)
+
+
+@functools.cache
+def _warn_once(reason: str) -> None:
+    logging.getLogger("kettle.rl").warning("A correct kernel gets no bonus, because %s.", reason)
 
 
 DEFAULT_REWARD = Reward()
 
 
-def read_rule(given: Rule) -> Rule:
+def read_rule(given: Rule, options: JudgeOptions) -> Rule:
     """A slip would otherwise show only after the first batch was generated and judged."""
     if isinstance(given, type) or not callable(given):
         raise TypeError(f"reward must be a function of a verdict, such as Reward(), not {given!r}.")
+    if isinstance(given, Reward):
+        name = given.basis.baseline
+        if name not in (EAGER, FASTEST, *options.baselines):
+            raise ValueError(
+                f"The reward is against {name}, which is not timed: add it to baselines."
+            )
+        if given.clock == "device" and options.target == "cpu":
+            raise ValueError("The reward is on the device's clock, and the cpu target has none.")
     return given
 
 

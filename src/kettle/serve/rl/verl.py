@@ -44,7 +44,7 @@ class _ScoreCall:
         solution_strs: Sequence[str] | None = None,
         ground_truths: Sequence[str] | None = None,
         extra_infos: Sequence[object] | None = None,
-        reward: Mapping[str, float] | None = None,
+        reward: Mapping[str, Any] | None = None,
         unjudged: float | None = None,
         max_unjudged: int | None = MAX_UNJUDGED,
         remote: Remote = None,
