@@ -12,6 +12,7 @@ from kettle.judge.matching import Entry
 from kettle.problems.loading import Problem, problem_code
 from kettle.problems.seeding import seed_everything
 from kettle.problems.sizes import Sizes
+from kettle.runtime.constructing import is_plain
 
 _SAMPLE_SIZE = 8
 # A buffer of ones under another name may be a mask, or a way to write a sum as a product.
@@ -45,11 +46,6 @@ def named_tensors(model: torch.nn.Module) -> dict[str, torch.Tensor]:
                 found[f"{prefix}.{name}".lstrip(".")] = value
     unique = {id(tensor): (name, tensor) for name, tensor in reversed(found.items())}
     return {name: tensor for name, tensor in reversed(unique.values()) if is_plain(tensor)}
-
-
-def is_plain(tensor: torch.Tensor) -> bool:
-    lazy = isinstance(tensor, torch.nn.UninitializedParameter | torch.nn.UninitializedBuffer)
-    return not lazy and tensor.layout is torch.strided and not tensor.is_meta
 
 
 def entry_of(name: str, tensor: torch.Tensor) -> Entry:

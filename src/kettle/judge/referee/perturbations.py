@@ -11,8 +11,8 @@ from torch import Tensor
 from kettle.judge import compare
 from kettle.judge.dtypes import as_bits, is_wide_float, precision_name
 from kettle.judge.watcher import EMPTY, OperatorWatcher, address_of, named_arguments
-from kettle.judge.weights import is_plain
 from kettle.problems.loading import tensors_in
+from kettle.runtime.constructing import is_plain
 
 SELECTORS = {"argmax", "argmin", "max", "min", "topk", "sort", "kthvalue", "median", "mode"}
 THRESHOLDS = {

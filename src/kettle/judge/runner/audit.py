@@ -19,8 +19,8 @@ from kettle.judge.dtypes import precision_name
 from kettle.judge.messages import Audit
 from kettle.judge.runner.tampering import uses_tf32
 from kettle.judge.watcher import EMPTY, OperatorWatcher, address_of
-from kettle.judge.weights import is_plain
 from kettle.problems.loading import tensors_in
+from kettle.runtime.constructing import is_plain
 from kettle.targets.base import Target
 
 _ZEROS = {"zeros", "zeros_like", "new_zeros"}

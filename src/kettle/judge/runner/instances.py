@@ -1,31 +1,36 @@
-"""Building a model so that it has the reference's weights from the start.
-
-Values go in while `__init__` runs, as each tensor is registered or initialised. So what a
-candidate copies, folds or transposes there is made from the right ones.
-"""
+"""Building a candidate so that it has the reference's weights, wherever it keeps them."""
 
 import contextlib
 import dataclasses
-import functools
 import pickle
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
-from torch.nn.modules import module as hooks
-from torch.nn.modules.batchnorm import _NormBase
 
 from kettle.judge.dtypes import same_bits
 from kettle.judge.matching import Entry, Match, match, squeezed
 from kettle.judge.messages import Instance, Strategy
-from kettle.judge.weights import WeightSpec, entry_of, is_plain, make_ready, named_tensors
+from kettle.judge.weights import WeightSpec, entry_of, make_ready, named_tensors
 from kettle.problems.seeding import seed_everything
+from kettle.runtime.constructing import construct, has_loading_code, shaped_like
 
 _TRANSPOSED_NAME = re.compile(r"(_t|[a-z_]T|\bwt)$|transpose")
 Factory = Callable[..., torch.nn.Module]
+
+
+class WeightSlot(NamedTuple):
+    """Where a candidate takes one of the reference's tensors."""
+
+    source: str
+    name: str
+    """Empty if the candidate does not keep it."""
+    place: int | None
+    """In the order of registration."""
+    transposed: bool
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ class Built:
     parameters: dict[str, torch.Tensor]
     """By the reference's names."""
     report: Instance
+    slots: list[WeightSlot]
 
 
 def build_instance(
@@ -53,15 +59,20 @@ def build_instance(
     usual, by_names = (match(spec.entries, entries, by_value) for by_value in (True, False))
     matches = by_names if strategy is Strategy.LIKE_NAMES else usual
 
+    def is_turned(index: int) -> bool:
+        return strategy is Strategy.TRANSPOSED and index in turned
+
     def value(index: int, name: str) -> torch.Tensor:
-        is_turned = strategy is Strategy.TRANSPOSED and index in turned
-        return spec.values[name].reshape(entries[index].shape).T if is_turned else spec.values[name]
+        found = spec.values[name]
+        return found.reshape(entries[index].shape).T if is_turned(index) else found
+
+    def may_hold(index: int, name: str) -> bool:
+        return name not in spec.by_name_only or entries[index].name == name
 
     def is_due(index: int, name: str) -> bool:
         if name in spec.redrawn or name not in spec.values or strategy is Strategy.SEED_ONLY:
             return name in spec.redrawn
-        may_hold = name not in spec.by_name_only or entries[index].name == name
-        return may_hold and not _holds(tensors[index][1], value(index, name))
+        return may_hold(index, name) and not _holds(tensors[index][1], value(index, name))
 
     due = {index: found.name for index, found in matches.items() if is_due(index, found.name)}
     late: set[str] = set()
@@ -79,10 +90,10 @@ def build_instance(
             if not _holds(tensor, value(index, name)):
                 late.add(name)
                 if strategy is not Strategy.KEEP_EDITS:
-                    tensor.copy_(_like(tensor, value(index, name)))
+                    tensor.copy_(shaped_like(tensor, value(index, name)))
 
     make_ready(model, spec, device)
-    if (loads := _has_loading_code(model)) and strategy is Strategy.COPY:
+    if (loads := has_loading_code(model)) and strategy is Strategy.COPY:
         # Code that is not written for a partial load may fail. The weights have arrived anyway.
         with contextlib.suppress(Exception):
             model.load_state_dict({n: v.clone() for n, v in spec.values.items()}, strict=False)
@@ -102,7 +113,12 @@ def build_instance(
         redraw_arrived=_arrived(spec.redrawn, list(matches.values()), late, has_spare),
     )
     own = dict(model.named_parameters())
-    return Built(model, {name: own[n] for name, n in own_names.items() if n in own}, report)
+    slots = [
+        WeightSlot(found.name, tensors[n][0], places.get(id(tensors[n][1])), is_turned(n))
+        for n, found in matches.items()
+        if found.name in spec.values and may_hold(n, found.name)
+    ]
+    return Built(model, {name: own[n] for name, n in own_names.items() if n in own}, report, slots)
 
 
 def _transposed(entries: list[Entry], reference: list[Entry]) -> dict[int, Entry]:
@@ -119,21 +135,8 @@ def _transposed(entries: list[Entry], reference: list[Entry]) -> dict[int, Entry
     }
 
 
-def _has_loading_code(model: torch.nn.Module) -> bool:
-    """Such as a hook that packs the weights anew after `load_state_dict`."""
-    return any(
-        module._load_state_dict_pre_hooks
-        or module._load_state_dict_post_hooks
-        or any(
-            not getattr(module, name).__module__.startswith("torch.")
-            for name in ("load_state_dict", "_load_from_state_dict")
-        )
-        for module in model.modules()
-    )
-
-
 def _holds(tensor: torch.Tensor, value: torch.Tensor) -> bool:
-    return same_bits(tensor, _like(tensor, value))
+    return same_bits(tensor, shaped_like(tensor, value))
 
 
 def _marked(entry: Entry, declared: set[tuple[int, ...]]) -> Entry:
@@ -164,63 +167,9 @@ def _arrived(
     return all(sure.get(name, not has_spare) and name not in late for name in redrawn)
 
 
-def _like(tensor: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
-    return value.reshape(tensor.shape).to(tensor.device, tensor.dtype)
-
-
 def _construct(
     factory: Factory, spec: WeightSpec, values: dict[int, torch.Tensor]
 ) -> tuple[torch.nn.Module, list[torch.Tensor]]:
-    """`values` go by the order of registration, which is what the second list gives."""
-    registered: dict[int, torch.Tensor] = {}
-    by_address: dict[int, torch.Tensor] = {}
-
-    def fill(tensor: object) -> None:
-        if isinstance(tensor, torch.Tensor) and is_plain(tensor):
-            value = by_address.get(tensor.data_ptr())
-            if value is not None and value.numel() == tensor.numel():
-                tensor.data.copy_(_like(tensor, value))
-
-    def on_register(_module: object, _name: str, tensor: torch.Tensor | None) -> None:
-        if tensor is not None and is_plain(tensor) and id(tensor) not in registered:
-            if len(registered) in values:
-                by_address[tensor.data_ptr()] = values[len(registered)]
-                fill(tensor)
-            registered[id(tensor)] = tensor
-
     arguments = pickle.loads(spec.init_inputs)
-    with (
-        hooks.register_module_parameter_registration_hook(on_register),
-        hooks.register_module_buffer_registration_hook(on_register),
-        _after_initialisers(fill) if values else contextlib.nullcontext(),
-    ):
-        seed_everything(spec.seed)
-        model = factory(*arguments)
-    if not isinstance(model, torch.nn.Module):
-        raise TypeError(f"ModelNew must be a torch.nn.Module, and is a {type(model).__name__}")
-    return model, list(registered.values())
-
-
-@contextlib.contextmanager
-def _after_initialisers(then: Callable[[object], None]) -> Iterator[None]:
-    def followed(initialiser: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(initialiser)
-        def initialise(*args: Any, **kwargs: Any) -> Any:
-            then(tensor := initialiser(*args, **kwargs))
-            return tensor
-
-        return initialise
-
-    def reset_statistics(norm: _NormBase) -> None:
-        reset(norm)
-        for statistic in norm.buffers():
-            then(statistic)
-
-    names, reset = vars(torch.nn.init), _NormBase.reset_running_stats
-    originals = {n: f for n, f in names.items() if n.endswith("_") and not n.startswith("_")}
-    names.update({name: followed(initialiser) for name, initialiser in originals.items()})
-    try:
-        with mock.patch.object(_NormBase, "reset_running_stats", reset_statistics):
-            yield
-    finally:
-        names.update(originals)
+    seed_everything(spec.seed)
+    return construct(lambda: factory(*arguments), values)

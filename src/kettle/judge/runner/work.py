@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from kettle.judge.watcher import OperatorWatcher, address_of
-from kettle.judge.weights import is_plain
 from kettle.record.profile import Work
+from kettle.runtime.constructing import is_plain
 
 # For each product: the place of its left operand, whose last dimension is summed over.
 _PRODUCTS = {
