@@ -13,6 +13,8 @@ _HOMES = {
     "Verdict": "kettle.record.verdict",
     "acheck": "kettle.api.pool",
     "check": "kettle.api.pool",
+    "load_problem": "kettle.problems.loading",
+    "popcorn_pri": "kettle.problems.popcorn",
 }
 __all__ = list(_HOMES)
 

@@ -7,8 +7,15 @@ from typer.testing import CliRunner
 
 from kettle.cli.problems import app
 from kettle.problems.loading import DTYPES, Problem, tensors_in
+from kettle.problems.served_shapes import WORKLOADS_OF
 from kettle.problems.sizes import Pick, Sizes
-from kettle.problems.source import find_problem, find_problems, library_names, summary
+from kettle.problems.source import (
+    find_problem,
+    find_problems,
+    library_names,
+    summary,
+    without_workloads,
+)
 from tests.problems.footprint import Footprint
 
 CPU, META = torch.device("cpu"), torch.device("meta")
@@ -66,15 +73,20 @@ def test_a_16_bit_result_is_close_to_the_float64_one(name, precision):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "source", find_problems(variants=["medium", "production"]), ids=lambda s: s.label
+    ("label", "workload"),
+    [
+        (each.label, workload)
+        for each in find_problems(variants=["medium", "production"])
+        for workload in (WORKLOADS_OF[each.name] if "WORKLOADS" in each.text else [None])
+    ],
 )
-def test_a_large_variant_fits_an_h100_in_float64_at_its_largest(source):
-    problem = Problem(source)
+def test_a_large_variant_fits_an_h100_in_float64_at_its_largest(label, workload):
+    problem = Problem(find_problem(label)).at(workload)
     with Footprint() as footprint:
         with META:
             model = build(problem).double()
             problem._popcorn.start(Sizes(Pick.LARGEST))
-            drawn = problem.module.get_inputs()
+            drawn = problem.module.get_inputs(**problem.workloads.get(workload, {}))
         inputs = [each.double() if each.is_floating_point() else each for each in drawn]
         del drawn
         model(*inputs)
@@ -83,7 +95,25 @@ def test_a_large_variant_fits_an_h100_in_float64_at_its_largest(source):
     assert footprint.peak_bytes < 25.5e9
     assert seconds + footprint.operators / OPERATORS_PER_S < 1
     smallest = problem.inputs(Sizes(Pick.SMALLEST), 0, META, torch.float32)
-    assert [each.shape for each in smallest] != [each.shape for each in inputs]
+    # One token is one token in every trial.
+    assert workload in ("decode", "one_image") or shapes(smallest) != shapes(inputs)
+
+
+def shapes(tensors):
+    return tuple(each.shape for each in tensors)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", WORKLOADS_OF)
+def test_the_first_workload_has_the_plain_sizes_and_each_other_its_own(name):
+    source = find_problem(name, "production")
+    plain = Problem(without_workloads(source)).inputs(Sizes(), 0, META, torch.float32)
+    problem = Problem(source)
+    drawn = [
+        shapes(problem.at(each).inputs(Sizes(), 0, META, torch.float32))
+        for each in problem.workloads
+    ]
+    assert drawn[0] == shapes(plain) and len(set(drawn)) == len(WORKLOADS_OF[name]) > 1
 
 
 def test_the_footprint_counts_a_known_computation():

@@ -374,3 +374,31 @@ def test_a_server_that_cannot_start_says_why(server):
     assert missing.returncode == 3 and "pip install 'fastapi>=" in missing.stderr
     taken = command("serve", "--port", server.url.rpartition(":")[2])
     assert taken.returncode == 2 and "already in use" in taken.stderr
+
+
+@pytest.mark.slow
+def test_a_problems_modules_and_data_travel_with_it(pool, tmp_path):
+    (tmp_path / "layers.py").write_text("def scaled(x, by):\n    return x * by\n")
+    (tmp_path / "p.txt").write_text("2")
+    (tmp_path / "p.py").write_text(
+        "import layers, pathlib\nassert not __file__.startswith(" + repr(str(tmp_path)) + ")\n"
+        "BY = int(pathlib.Path(__file__).with_suffix('.txt').read_text())\n"
+        + PROBLEM.replace("x * 2", "layers.scaled(x, BY)")
+    )
+    verdict = pool.check(tmp_path / "p.py", RIGHT, **OPTIONS)
+    assert verdict.status == "correct", verdict.message
+    task = Workbench(
+        resolve_problem(tmp_path / "p.py"), JudgeOptions(**OPTIONS), pool.executor
+    ).task()
+    assert list(task.modules) == ["layers.py"]
+    (tmp_path / "p.txt").write_text("3")
+    assert pool.check(tmp_path / "p.py", WRONG, **QUICK).status == "correct"
+
+
+@pytest.mark.slow
+def test_a_profile_with_no_candidate_is_the_references(server, tmp_path):
+    (tmp_path / "p.py").write_text(PROBLEM)
+    done = command("profile", tmp_path / "p.py", "--target", "cpu", "--remote", server.url)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "profile of the reference" in done.stdout and "aten::mul" in done.stdout
+    assert "peedup" not in done.stdout

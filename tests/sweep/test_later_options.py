@@ -1,9 +1,11 @@
 """Options that came after a sweep was stored."""
 
 import json
+import shutil
 
 import pytest
 
+from kettle.problems.served_shapes import WORKLOADS_OF
 from kettle.record.errors import StatusError
 
 
@@ -19,3 +21,29 @@ def test_a_sweep_that_was_stored_without_an_option_cannot_gain_it(site):
         site.run()
     site.write()
     assert site.run().scored == 1 and "changed" not in site.said
+
+
+def test_a_sweep_that_was_stored_before_a_problem_had_workloads_goes_on_without(site, monkeypatch):
+    def run(samples):
+        site.write(f"samples = {samples}")
+        site.config.write_text(site.config.read_text().replace("p0.py", "layer_norm:production"))
+        site.run()
+        return [each.header.task.source for each in site.episodes()]
+
+    with monkeypatch.context() as earlier:
+        earlier.delitem(WORKLOADS_OF, "layer_norm")
+        [source] = run(1)
+    assert run(2) == [source, source] and run(3) == [source] * 3
+    assert "WORKLOADS" not in source and "text" not in site.said
+    shutil.rmtree(site.folder.root)
+    assert "WORKLOADS" in run(1)[0]
+
+
+def test_a_begun_problem_cannot_change_through_its_modules(site):
+    (site.root / "p0.py").write_text("import own_layers\n")
+    (site.root / "own_layers.py").write_text("A = 1\n")
+    site.write()
+    site.run()
+    (site.root / "own_layers.py").write_text("A = 2\n")
+    with pytest.raises(StatusError, match="files of problem p0 changed"):
+        site.run()

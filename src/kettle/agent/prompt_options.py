@@ -37,6 +37,8 @@ class TemplateVariables(Record):
     precision: str = "fp32"
     inputs: list[str] = ["float32[1]"]  # noqa: RUF012
     notes: list[str] = ["note"]  # noqa: RUF012
+    workloads: dict[str, list[str]] = {"name": ["float32[1]"]}  # noqa: RUF012
+    modules: dict[str, str] = {"name.py": "source"}  # noqa: RUF012
     backend: str = "cuda"
     limits: str = "1 turn"
     examples: list[Example]

@@ -1,8 +1,9 @@
 """Everything that the loop says to the model."""
 
+import itertools
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from kettle.agent.limits import Left, left_in
@@ -13,9 +14,11 @@ from kettle.record.bench import Backend, Task
 from kettle.record.episode import Episode
 from kettle.record.events import TEXT, Limits, Prompt, Stop, ToolSpec
 from kettle.record.units import format_bytes
+from kettle.record.wording import listed
 
 EXAMPLES = Path(__file__).parent / "examples"
 
+_MOST_WORKLOADS, _MODULE_CHARS = 20, 60_000
 _COMPILE_ONCE = "Compiling counts against the time limit, so let one kernel serve many sizes."
 _LANGUAGES: dict[Backend, str] = {
     "cuda": (
@@ -126,16 +129,42 @@ def build_prompt(
     facts = [
         f"Device: {task.device}",
         f"Precision: {task.precision}",
-        f"Inputs at the timed sizes: {', '.join(task.inputs) or 'none'}",
+        *_input_facts(task),
         *task.notes,
     ]
     if amounts := _amounts(Left(limits.turns, limits.tool_calls, limits.tokens, limits.seconds)):
         facts.append(f"You have {amounts}. A turn is one reply of yours.")
-    listed = "\n".join(f"- {fact}" for fact in facts)
-    user = f"Write `ModelNew` for this problem.\n\n{_fenced(task.source)}\n\n{listed}"
+    parts = ["Write `ModelNew` for this problem.", _fenced(task.source), *_module_parts(task)]
+    user = "\n\n".join([*parts, "\n".join(f"- {fact}" for fact in facts)])
     known = task.model_dump(include=set(TemplateVariables.model_fields))
     variables = TemplateVariables(**known, backend=backend, limits=amounts, examples=list(examples))
     return Prompt(system=own.system(system, variables), user=own.task(user, variables), tools=tools)
+
+
+def _input_facts(task: Task) -> Iterator[str]:
+    if not task.workloads:
+        yield f"Inputs at the timed sizes: {', '.join(task.inputs) or 'none'}"
+    elif len(task.workloads) > 1:
+        yield (
+            f"One instance of `ModelNew` must be right at each of {len(task.workloads)} workloads, "
+            "and is scored by the geometric mean of its speedups at them."
+        )
+    for name, inputs in itertools.islice(task.workloads.items(), _MOST_WORKLOADS):
+        yield f"Inputs of the workload {name}: {', '.join(inputs) or 'none'}"
+    if others := list(task.workloads)[_MOST_WORKLOADS:]:
+        yield f"The other workloads are {listed(others)}."
+
+
+def _module_parts(task: Task) -> Iterator[str]:
+    room, others = _MODULE_CHARS, []
+    for name, text in task.modules.items():
+        if len(text) > room:
+            others.append(name)
+        elif text.strip():
+            room -= len(text)
+            yield f"It imports `{name}`:\n\n{_fenced(text)}"
+    if others:
+        yield f"It also imports {listed(others)}, for which there is no room here."
 
 
 def notice_for(episode: Episode) -> str:

@@ -88,7 +88,7 @@ def resolve_problem(given: Given | ProblemSource) -> ProblemSource:
     if len(found.text) > MAX_SOURCE_BYTES:
         message = f"The problem is over the limit of {format_bytes(MAX_SOURCE_BYTES)}."
         raise usage_error(message)
-    return ProblemSource(name=found.name, text=normalise(found.text), working_folder=os.getcwd())
+    return ProblemSource(name=found.name, text=normalise(found.text)).with_own_files()
 
 
 def resolve_candidate(given: Given | Candidate, travels: bool = False) -> Candidate:

@@ -1,5 +1,6 @@
 """`kettle profile`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,7 +15,12 @@ from kettle.record.verdict import Verdict
 def profile(
     options: JudgeOptions,
     problem: shared.ProblemArgument,
-    candidate: shared.CandidateArgument,
+    candidate: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[CANDIDATE]", help="A file that defines ModelNew. With none, the reference."
+        ),
+    ] = None,
     counters: Annotated[
         bool, typer.Option(help="Read hardware counters with Nsight Compute, on a GPU.")
     ] = True,
@@ -24,15 +30,18 @@ def profile(
     remote: shared.RemoteOption = None,
     as_json: shared.JsonOption = False,
 ) -> None:
-    """Check a candidate, and show its launches, counters, roofline and what to try next."""
-    from kettle.api.files import open_files
+    """Show a candidate's or the reference's launches, counters, roofline and what to try next."""
+    from kettle.api.files import open_files, profile_reference
     from kettle.report.profile_table import render_profile
 
     def profiled() -> Verdict:
-        with open_files(problem, candidate, options, remote) as (bench, code):
-            verdict = bench.profile(code, counters, energy)
+        if candidate is None:
+            verdict = profile_reference(problem, options, remote, counters, energy)
+        else:
+            with open_files(problem, candidate, options, remote) as (bench, code):
+                verdict = bench.profile(code, counters, energy)
         if not as_json:
-            show(render_profile(verdict))
+            show(render_profile(verdict, of_reference=candidate is None))
             raise typer.Exit(verdict.status.exit_code)
         return verdict
 

@@ -1,4 +1,4 @@
-"""Judges on the workers of a Dask cluster. Only requests go there: no key, no log and no file."""
+"""Judges on the workers of a Dask cluster. Only requests go there: no key and no log."""
 
 import asyncio
 import contextlib
@@ -141,7 +141,7 @@ class DaskExecutor(Executor):
 
     def _execute(self, request: Request[R]) -> R:
         connection, target = self._connection.get(), request.options.target
-        client = connection.client()
+        client, request = connection.client(), request.packed(may_share_files=True)
         try:
             on_gpu = target == "cuda" or (target == "auto" and _capacity(client)[1] > 0)
             share = self._gpu_share if on_gpu else 0

@@ -56,7 +56,8 @@ class HttpClient:
 
     def post(self, request: Request[R]) -> R:
         """Stopping the wait closes the connection, which tells the server to stop."""
-        response = self._ask(lambda http: _post_watched(http, request))
+        packed = request.packed()
+        response = self._ask(lambda http: _post_watched(http, packed))
         return self._read(response, cast(type[R], request.reply_type))
 
     def health(self) -> Health:

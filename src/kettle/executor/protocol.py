@@ -14,8 +14,9 @@ PREFIX = f"/v{PROTOCOL}"
 VERSION_HEADER = "Kettle-Version"
 # An older server refuses an option that it does not know, but it can judge without this one.
 LANGUAGE_HEADER = "Kettle-Language"
-# Two sources at their limit, of characters that take six bytes each in JSON.
-MAX_BODY_BYTES = 16 * MAX_SOURCE_BYTES
+# Three sources at their limit, of characters that take six bytes each in JSON, and a problem's data
+# files at theirs, in base64.
+MAX_BODY_BYTES = 64 * MAX_SOURCE_BYTES
 
 
 class Health(Record):

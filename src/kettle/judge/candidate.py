@@ -2,19 +2,15 @@
 
 import ast
 import builtins
-import contextlib
 import itertools
-import os
 import re
 import symtable
 import textwrap
-import threading
-import warnings
 from collections.abc import Iterator
 
 from kettle.record.base import Record
 from kettle.record.errors import StatusError
-from kettle.record.text import MAX_SOURCE_BYTES, normalise
+from kettle.record.text import MAX_SOURCE_BYTES, normalise, parsing_quietly
 from kettle.record.units import format_bytes
 from kettle.record.verdict import Diagnostic, Status
 
@@ -22,12 +18,6 @@ _FENCE = re.compile(r"\s*(`{3,}|~{3,})\s*[\w+.#-]*\s*")
 _GLUED_FENCE = re.compile(r"(?<=[^\s`])[ \t]*```\s*\Z")
 _DEFINES_MODEL = re.compile(r"^\s*(class\s+ModelNew\b|ModelNew\s*=)", re.MULTILINE)
 NO_MODEL = "The file defines no class ModelNew."
-
-# Threads that swap the warning filters at once would leave the wrong ones in place.
-_FILTERS = threading.Lock()
-os.register_at_fork(
-    before=_FILTERS.acquire, after_in_parent=_FILTERS.release, after_in_child=_FILTERS.release
-)
 
 
 class Candidate(Record):
@@ -100,14 +90,8 @@ class Candidate(Record):
         )
 
 
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    with _FILTERS, warnings.catch_warnings(action="ignore"):
-        yield
-
-
 def _parse(code: str) -> ast.Module:
-    with _quietly():
+    with parsing_quietly():
         try:
             # Some errors, such as `return` outside a function, show only when compiling.
             compile(code, "<candidate>", "exec", dont_inherit=True)
@@ -125,7 +109,7 @@ def _parses(code: str) -> bool:
 
 
 def _tables(code: str) -> Iterator[symtable.SymbolTable]:
-    with _quietly():
+    with parsing_quietly():
         waiting = [symtable.symtable(code, "<candidate>", "exec")]
     while waiting:
         yield (table := waiting.pop())

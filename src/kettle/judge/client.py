@@ -44,6 +44,7 @@ def secret_seed() -> int:
 def problem_key(problem: ProblemSource | None, options: JudgeOptions) -> str:
     """The same on every machine for requests that can share a prepared problem."""
     text = f"{options.target} {options.precision} {options.backward} {problem and problem.text}"
+    text += "".join(map(repr, (*options.workloads, *(problem.files.modules if problem else ()))))
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import importlib.util
 import linecache
+import os
 import re
 import sys
 import traceback
@@ -15,10 +16,10 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from kettle.problems.nested import Keyword, call_with, input_tensors, map_inputs
-from kettle.problems.popcorn import Popcorn
+from kettle.problems.popcorn import popcorn_pri
 from kettle.problems.seeding import own_seeds_mixed_with, seed_everything
 from kettle.problems.sizes import Sizes, derive_seed
-from kettle.problems.source import ProblemSource
+from kettle.problems.source import ProblemSource, find_problem
 from kettle.problems.workloads import read_workloads
 from kettle.record.errors import StatusError
 from kettle.record.verdict import Precision, Status
@@ -94,7 +95,8 @@ class Problem:
     """It draws the inputs of one workload, at first those of the first."""
 
     def __init__(self, source: ProblemSource) -> None:
-        self._popcorn = Popcorn()
+        self._popcorn = popcorn_pri
+        self._popcorn.start(Sizes())
         self.module = types.ModuleType("kettle_problem")
         vars(self.module).update(popcorn_pri=self._popcorn, __file__=source.path or _FILENAME)
         sys.modules[self.module.__name__] = self.module
@@ -113,6 +115,8 @@ class Problem:
         self.overrules_seeds = False
         """Whether a seed that `get_inputs` sets is mixed with the trial's."""
         self.inputs_vary = False
+        self._init_asked: set[bool] = set()
+        """Shared by all workloads."""
         self._draws_on_device = True
         self.workloads = read_workloads(vars(self.module).get("WORKLOADS"))
         self.workload = next(iter(self.workloads), None)
@@ -125,14 +129,14 @@ class Problem:
 
     @property
     def init_varies(self) -> bool:
-        return self._popcorn.sizes_the_model
+        return True in self._init_asked
 
     def init_inputs(self, sizes: Sizes, seed: int) -> list[Any]:
         self._popcorn.start(sizes)
         seed_everything(seed)
         with problem_code("get_init_inputs()"):
             arguments = list(getattr(self.module, "get_init_inputs", list)() or ())
-        self._popcorn.sizes_the_model |= self._popcorn.asked
+        self._init_asked.add(self._popcorn.asked)
         return arguments
 
     def inputs(
@@ -200,6 +204,11 @@ class Problem:
                 # It uses NumPy, a CPU generator or the like.
                 self._draws_on_device = False
         return draw()
+
+
+def load_problem(problem: str | os.PathLike[str]) -> types.ModuleType:
+    """A problem's file, or one of the library, as a module whose sizes are the default ones."""
+    return Problem(find_problem(os.fspath(problem))).module
 
 
 def _own_tolerance(value: object) -> float | None:

@@ -17,8 +17,6 @@ _DEGREE_SPREAD = 8
 
 class Popcorn:
     def __init__(self) -> None:
-        self.sizes_the_model = False
-        """Whether `get_init_inputs` has ever asked for a size."""
         self.start(Sizes())
 
     def start(self, sizes: Sizes) -> None:
@@ -177,3 +175,7 @@ class Popcorn:
     def _choose(self, options: Sequence[int], centre: int) -> int:
         self.asked = True
         return self._sizes.choose(options, centre, (options[0], options[-1]))
+
+
+popcorn_pri = Popcorn()
+"""One for the process, so that a problem may import it. It starts at the default sizes."""

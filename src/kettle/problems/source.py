@@ -8,8 +8,11 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Self
 
 from kettle.problems.catalogue import ProblemEntry, file_entry, folder_entries, library
+from kettle.problems.own_files import OwnFiles, find_own_files
+from kettle.problems.served_shapes import with_workloads
 from kettle.problems.variants import SMALL, materialise
 from kettle.record.base import Record
 from kettle.record.errors import StatusError
@@ -27,12 +30,19 @@ class ProblemSource(Record):
     level: int | None = None
     variant: str | None = None
     working_folder: str | None = None
+    files: OwnFiles = OwnFiles()
 
     @property
     def import_folders(self) -> list[str]:
         """Where the user's own modules are looked for, after the installed ones."""
         folders = (self.path and os.path.dirname(self.path), self.working_folder)
         return list(dict.fromkeys(filter(None, folders)))
+
+    def with_own_files(self) -> Self:
+        """As a user's problem, which may import from beside it and from the working folder."""
+        source = self.model_copy(update={"working_folder": os.getcwd()})
+        files = find_own_files(self.text, self.path, source.import_folders)
+        return source.model_copy(update={"files": files})
 
     @property
     def label(self) -> str:
@@ -203,17 +213,27 @@ def _offer(entries: list[ProblemEntry]) -> str:
     return "; ".join(parts)
 
 
-def _read(entry: ProblemEntry) -> ProblemSource:
+def without_workloads(source: ProblemSource) -> ProblemSource:
+    """A problem of the library at its first workload only. Any other is left as it is."""
+    entries = [] if source.path else _in_library(source.name)
+    return next((_read(e, workloads=False) for e in entries if e.variant == source.variant), source)
+
+
+def _read(entry: ProblemEntry, workloads: bool = True) -> ProblemSource:
     text = read_source(entry.path, "problem")
-    return ProblemSource(
+    if entry.built_in:
+        text = materialise(text, entry.variant or SMALL)
+        if workloads and entry.variant == "production":
+            text = with_workloads(entry.name, text)
+    source = ProblemSource(
         # A file's name may hold bytes that are not text.
         name=normalise(entry.name),
-        text=materialise(text, entry.variant or SMALL) if entry.built_in else text,
+        text=text,
         path=None if entry.built_in else str(entry.path),
         level=entry.level,
         variant=entry.variant,
-        working_folder=None if entry.built_in else os.getcwd(),
     )
+    return source if entry.built_in else source.with_own_files()
 
 
 def _bad_problem(message: str) -> StatusError:

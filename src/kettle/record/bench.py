@@ -30,6 +30,8 @@ class Task(Record):
     """The version of each back end that the judge's machine has."""
     workloads: dict[str, list[str]] = Field(default_factory=dict)
     """The inputs of each named workload. `inputs` are those of the first."""
+    modules: dict[str, str] = Field(default_factory=dict)
+    """The source of the user's own modules that the problem imports, by file name."""
 
 
 class ToolResult(Record):

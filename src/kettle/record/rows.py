@@ -169,7 +169,9 @@ def row_of(episode: Episode, basis: Basis = DEFAULT_BASIS) -> EpisodeRow:
         precision=task.precision,
         device=None if task.device == UNKNOWN_DEVICE else task.device,
         allow_pytorch=bool(header.judge.get("allow_pytorch")),
-        source_crc=zlib.crc32(task.source.encode(errors="replace")),
+        source_crc=zlib.crc32(
+            "".join([task.source, *task.modules.values()]).encode(errors="replace")
+        ),
         prompt_name=header.prompt_name,
         sampling=sampling_of(header.agent),
         terms=_terms(header),

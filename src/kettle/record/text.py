@@ -1,12 +1,29 @@
 """Source text as people really save it."""
 
 import codecs
+import contextlib
+import os
+import threading
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 from kettle.record.errors import usage_error
 from kettle.record.units import format_bytes
 
 MAX_SOURCE_BYTES = 1 << 20
+
+# Threads that swap the warning filters at once would leave the wrong ones in place.
+_FILTERS = threading.Lock()
+os.register_at_fork(
+    before=_FILTERS.acquire, after_in_parent=_FILTERS.release, after_in_child=_FILTERS.release
+)
+
+
+@contextlib.contextmanager
+def parsing_quietly() -> Iterator[None]:
+    with _FILTERS, warnings.catch_warnings(action="ignore"):
+        yield
 
 
 def read_source(path: Path, what: str) -> str:

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from kettle import __version__
 from kettle.judge.options import JudgeOptions
+from kettle.problems.own_files import OwnFiles
 from kettle.problems.source import ProblemSource, find_problems
 from kettle.record.bench import UNKNOWN_DEVICE, Task
 from kettle.record.errors import StatusError, describe_errors, usage_error
@@ -87,7 +88,11 @@ def _problems(tasks: Sequence[Task], terms: NewTerms) -> list[ProblemSource]:
     if not (terms.variant or terms.problems):
         return [
             ProblemSource(
-                name=task.problem, text=task.source, level=task.level, variant=task.variant
+                name=task.problem,
+                text=task.source,
+                level=task.level,
+                variant=task.variant,
+                files=OwnFiles(modules=tuple(task.modules.items())),
             )
             for task in tasks
         ]
@@ -134,7 +139,8 @@ def _devices_so_far(out: RunFolder, jobs: dict[str, RejudgeJob]) -> set[str]:
             raise other_terms(out, f"of kettle {header.rejudged.kettle}")
         if job and _options(header, NewTerms()) != job.options:
             raise other_terms(out, "reached with other options")
-        if job and header.task.source != job.problem.text:
+        source = (header.task.source, tuple(header.task.modules.items()))
+        if job and source != (job.problem.text, job.problem.files.modules):
             raise other_terms(out, f"on another source or size of {job.problem.name}")
         devices.add(header.task.device)
     return devices

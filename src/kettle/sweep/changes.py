@@ -9,7 +9,7 @@ from kettle.sweep.grid import SWEEP
 
 _SAMPLING = ("temperature", "top_p", "extra_body#", "keep_turns")
 _SHAPING = (
-    *("limits.", "judge.", "seed#"),
+    *("limits.", "judge.", "seed#", "files#"),
     *("model", "reasoning_effort", "max_output_tokens", *_SAMPLING, "replay#", "text#"),
 )
 _MAX_NAMED = 5

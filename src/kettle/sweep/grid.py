@@ -5,7 +5,8 @@ import itertools
 import json
 import math
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from kettle.judge.client import secret_seed
 from kettle.judge.languages import LANGUAGES
 from kettle.judge.options import JudgeOptions
 from kettle.problems.sizes import derive_seed
-from kettle.problems.source import ProblemSource, find_problems, require_distinct
+from kettle.problems.source import ProblemSource, find_problems, require_distinct, without_workloads
+from kettle.problems.travel import data_paths
 from kettle.record.errors import StatusError, usage_error
 from kettle.record.events import Limits
 from kettle.record.folder import slug
@@ -126,9 +128,19 @@ class Grid:
         sweep |= {f"machines.{key}": value for key, value in config.machines}
         sweep |= {"seed#": _digest(self.seed)}
         models = {f"model {model.name}": self._model_settings(model) for model in config.models}
-        texts = {section: {"text#": _digest(each.text)} for section, each in self.problems.items()}
+        texts = {section: _problem_settings(each) for section, each in self.problems.items()}
         texts |= {f"prompt {n}": {"text#": each.digest} for n, each in self.prompts.items() if n}
         return {SWEEP: sweep, **models, **texts}
+
+    def as_stored(self, stored: Mapping[str, Mapping[str, Any]]) -> "Grid":
+        """A sweep that has a problem of the library without its workloads goes on without."""
+        problems = dict(self.problems)
+        for section, source in self.problems.items():
+            digest = stored.get(section, {}).get("text#")
+            if digest not in (None, _digest(source.text)):
+                plain = without_workloads(source)
+                problems[section] = plain if digest == _digest(plain.text) else source
+        return replace(self, problems=problems)
 
     def _judge(self) -> dict[str, Any]:
         judge = self.config.judge
@@ -148,6 +160,14 @@ class Grid:
             said = [turn.model_dump(include={"text", "reasoning", "calls"}) for turn in turns]
             return settings | {"replay#": _digest(said)}
         return settings | {"base_url#": _digest(model.base_url)}
+
+
+def _problem_settings(source: ProblemSource) -> dict[str, Any]:
+    files = dict(source.files.modules)
+    for name, path in data_paths(source).items():
+        with path.open("rb") as file:
+            files[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return {"text#": _digest(source.text)} | ({"files#": _digest(files)} if files else {})
 
 
 def lay_out(config: Config, base: Path, stored_seed: int | None) -> Grid:

@@ -60,6 +60,7 @@ def plan_resume(config: Config, base: Path, folder: RunFolder) -> ResumePlan:
     """Writes nothing. Raises StatusError for a change that would alter episodes that are begun."""
     stored = read_plan(folder)
     grid = lay_out(config, base, stored.seed if stored else None)
+    grid = grid.as_stored(stored.settings) if stored else grid
     episodes, settings = grid.episodes(), grid.settings()
     names = {planned.episode for planned in episodes}
     dropped = [each for each in stored.episodes if each.episode not in names] if stored else []

@@ -54,6 +54,7 @@ class Workbench(contextlib.AbstractContextManager["Workbench"]):
             "variant": problem.variant,
             "problem_file": problem.path,
             "working_folder": problem.working_folder,
+            "own_files": problem.files,
             "episode": secrets.token_hex(8),
         }
 

@@ -89,6 +89,7 @@ class Referee(RefereeCommands):
             level=prepared.source.level,
             variant=prepared.source.variant,
             backends=languages.installed(),
+            modules=dict(prepared.source.files.modules),
             workloads={name: each for name, each in inputs.items() if name},
         )
 

@@ -18,7 +18,8 @@ from kettle.record.text import MAX_SOURCE_BYTES
 from kettle.serve.http.gate import HANG_UP, TOO_LARGE
 
 _UPLOAD_S = 60
-# A real request has under a hundred. Each one that is wrong costs pydantic an error object.
+# A real request has under a hundred, and three for each of the problem's files. Each one that is
+# wrong costs pydantic an error object.
 _MAX_TOKENS = 2000
 # A string, or a mark that a value follows. It never backtracks, even in a string with no end.
 _TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[,\[{]', re.DOTALL)

@@ -103,7 +103,7 @@ class McpSession:
         key = self._last_named = outside_name(source)
         old, notes = self._episodes.get(key), []
         if old and not old.is_over:
-            if old.source.text == source.text:
+            if (old.source.text, old.source.files) == (source.text, source.files):
                 return old, []
             notes = [_EDITED] if old.log else []
             old.end(Ending.INTERRUPTED, "The problem's file was edited.")

@@ -1,0 +1,81 @@
+"""How a verdict's time and memory grow with a problem's workloads.
+
+python benchmarks/workloads.py --target cuda
+"""
+
+import argparse
+import contextlib
+import statistics
+import time
+
+import psutil
+
+from kettle.judge.candidate import Candidate
+from kettle.judge.client import Judge
+from kettle.judge.options import CheckRequest, JudgeOptions
+from kettle.problems.source import ProblemSource
+
+# The workloads have nearly one size, so that 50 are ten times the work of 5.
+PROBLEM = """
+import torch
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.ones(1024))
+    def forward(self, x):
+        return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-6) * self.gain
+WORKLOADS = {{f"w{{n}}": {{"tokens": {tokens} + n}} for n in range({count})}}
+def get_inputs(tokens):
+    return [torch.randn(tokens, 1024)]
+"""
+CANDIDATE = Candidate(code="ModelNew = Model\n")
+TOKENS = {"cpu": 256, "cuda": 8192}
+
+
+def resident_mib() -> float:
+    """Of the largest process that this one has started, which is the referee."""
+    sizes = []
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            sizes.append(child.memory_info().rss)
+    return max(sizes) / 2**20
+
+
+def measure(judge: Judge, arguments: argparse.Namespace, count: int, timing: bool) -> float:
+    """The median time of a problem's first verdict, which has to prepare every workload."""
+    times_s, target, runs, final = [], arguments.target, arguments.runs, not arguments.practice
+    for run in range(runs):
+        text = PROBLEM.format(tokens=TOKENS[target], count=count) + f"# {timing} {run}\n"
+        judge.take_up(
+            ProblemSource(name="norm", text=text), JudgeOptions(target=target, allow_pytorch=True)
+        )
+        started_s = time.monotonic()
+        verdict = judge.check(CANDIDATE, CheckRequest(seed=run, timing=timing, final=final))
+        times_s.append(time.monotonic() - started_s)
+        if len(verdict.workloads) != count:
+            raise SystemExit(verdict.message)
+    median_s = statistics.median(times_s)
+    print(
+        f"{count:3} workloads, {'timed' if timing else 'checked'} on {verdict.device}: "
+        f"{median_s:.1f} s ({min(times_s):.1f} to {max(times_s):.1f}, {runs} runs), "
+        f"{median_s / count:.2f} s each, referee {resident_mib():.0f} MiB on the host",
+        flush=True,
+    )
+    return median_s
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--target", choices=TOKENS, required=True)
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--practice", action="store_true", help="time as briefly as a tool does")
+    arguments = parser.parse_args()
+    with Judge(None, JudgeOptions(target=arguments.target)) as judge:
+        assert judge.device
+        for timing in (False, True):
+            few_s, many_s = (measure(judge, arguments, count, timing) for count in (5, 50))
+            print(f"Ten times the workloads take {many_s / few_s:.1f} times as long.", flush=True)
+
+
+if __name__ == "__main__":
+    main()
