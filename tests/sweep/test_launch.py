@@ -391,7 +391,7 @@ def test_two_sweeps_cannot_write_one_folder(site):
     first = threading.Thread(target=site.run)
     first.start()
     wait_for(lambda: site.jobs)
-    with pytest.raises(StatusError, match=rf"Another sweep \(process {os.getpid()} on"):
+    with pytest.raises(StatusError, match=rf"Another run \(process {os.getpid()} on"):
         site.run()
     go_on.set()
     first.join()

@@ -10,6 +10,8 @@ from kettle.agent.tool_sets import SUBMIT
 from kettle.record.bench import ToolResult
 from kettle.record.episode import Episode
 from kettle.record.events import TEXT, Handling, Result, Stop, ToolCall
+from kettle.tools.editing import KnownCandidates, call_with_names, candidate_name
+from kettle.tools.registry import EDIT
 
 
 class Bench(Protocol):
@@ -21,7 +23,7 @@ def answer(
 ) -> Result:
     if reason := _reason_to_skip(call, episode):
         return _not_run(call, Handling.SKIPPED, f"It was not run: {reason}.")
-    names = [tool.name for tool in episode.prompt.tools]
+    names = [tool.name for tool in episode.header.prompt.tools] if episode.header.prompt else []
     if call.name not in names and not call.implied:
         instead = f"The tools are {', '.join(names)}." if names else "Reply with code alone."
         advice = f"There is no such tool. {instead}"
@@ -35,8 +37,21 @@ def answer(
         advice = f"The arguments are not a JSON object: {cause}. Send the call again."
         return _not_run(call, Handling.REJECTED, advice)
     start = clock()
-    result = bench.call(call.name, arguments)
+    if EDIT in names:
+        result = call_with_names(bench.call, call.name, arguments, _known_candidates(episode))
+    else:
+        result = bench.call(call.name, arguments)
     return Result(result=result, seconds=max(0.0, clock() - start))
+
+
+def _known_candidates(episode: Episode) -> KnownCandidates:
+    given = [episode.header.step.parent_code] if episode.header.step else []
+    tried = [result.code for turn in episode.turns for _, result in turn.answered()]
+    sources = [code for code in (*given, *tried) if code]
+    return KnownCandidates(
+        lambda name: next((code for code in sources if candidate_name(code) == name), None),
+        sources[-1] if sources else None,
+    )
 
 
 def _reason_to_skip(call: ToolCall, episode: Episode) -> str | None:

@@ -37,7 +37,8 @@ def end_of(episode: Episode) -> End | None:
     if submission := episode.submission:
         return fair_end(episode, Ending.SUBMITTED, submission.verdict.message)
     if reason := _reason_to_stop(episode):
-        return fair_end(episode, reason[0], f"{reason[1]}, with no submission.")
+        lack = "" if episode.header.step else ", with no submission"
+        return fair_end(episode, reason[0], f"{reason[1]}{lack}.")
     return None
 
 
@@ -63,6 +64,9 @@ def _reason_to_stop(episode: Episode) -> tuple[Ending, str] | None:
         return Ending.TIME_LIMIT, f"The time limit of {limits.seconds:g} s was reached"
     if limits.tool_calls and _calls_before_last_turn(episode) >= limits.tool_calls:
         return Ending.TOOL_CALL_LIMIT, f"The tool call limit of {limits.tool_calls} was reached"
+    last = episode.turns[-1].reply
+    if episode.header.step and not last.calls and last.stop is Stop.DONE:
+        return Ending.STOPPED, "The model had nothing more to try"
     recent = [turn.reply for turn in episode.turns[-_MAX_IDLE_TURNS:]]
     if sum(not reply.calls and reply.stop is Stop.DONE for reply in recent) == _MAX_IDLE_TURNS:
         return Ending.STOPPED, f"The model called no tool in {_MAX_IDLE_TURNS} turns in a row"
@@ -71,5 +75,6 @@ def _reason_to_stop(episode: Episode) -> tuple[Ending, str] | None:
 
 def _calls_before_last_turn(episode: Episode) -> int:
     """A model that has tools gets one turn to submit in after its calls are used up."""
-    last_turn = [] if episode.header.tool_set == TEXT else episode.turns[-1].results
+    submits = episode.header.tool_set != TEXT and not episode.header.step
+    last_turn = episode.turns[-1].results if submits else []
     return episode.tool_calls - sum(event.handling is not Handling.SKIPPED for event in last_turn)

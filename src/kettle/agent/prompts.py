@@ -109,6 +109,7 @@ def build_prompt(
     *,
     judge: Mapping[str, object] | None = None,
     own: PromptOptions | None = None,
+    procedure: str | None = None,
 ) -> Prompt:
     """`judge` has the judge's options by name, and `own` what a user changes."""
     judge, own = judge or {}, own or PromptOptions()
@@ -120,9 +121,9 @@ def build_prompt(
         more_rules="".join(
             f"\n- {rule}" for key, rule in _OPTIONAL_RULES.items() if judge.get(key)
         ),
-        procedure=_procedure(tool_set, limits),
+        procedure=procedure or _procedure(tool_set, limits),
         examples="\n\n".join(
-            _EXAMPLE.format(problem=_fenced(each.problem), answer=_fenced(each.answer))
+            _EXAMPLE.format(problem=fenced(each.problem), answer=fenced(each.answer))
             for each in examples
         ),
     )
@@ -134,7 +135,7 @@ def build_prompt(
     ]
     if amounts := _amounts(Left(limits.turns, limits.tool_calls, limits.tokens, limits.seconds)):
         facts.append(f"You have {amounts}. A turn is one reply of yours.")
-    parts = ["Write `ModelNew` for this problem.", _fenced(task.source), *_module_parts(task)]
+    parts = ["Write `ModelNew` for this problem.", fenced(task.source), *_module_parts(task)]
     user = "\n\n".join([*parts, "\n".join(f"- {fact}" for fact in facts)])
     known = task.model_dump(include=set(TemplateVariables.model_fields))
     variables = TemplateVariables(**known, backend=backend, limits=amounts, examples=list(examples))
@@ -162,7 +163,7 @@ def _module_parts(task: Task) -> Iterator[str]:
             others.append(name)
         elif text.strip():
             room -= len(text)
-            yield f"It imports `{name}`:\n\n{_fenced(text)}"
+            yield f"It imports `{name}`:\n\n{fenced(text)}"
     if others:
         yield f"It also imports {listed(others)}, for which there is no room here."
 
@@ -184,7 +185,7 @@ def notice_for(episode: Episode) -> str:
         sentences.append(f"Left: {amounts}.")
     if as_text:
         sentences.append(_AS_TEXT)
-    elif left.turns == 1 or left.tool_calls == 0:
+    elif (left.turns == 1 or left.tool_calls == 0) and not episode.header.step:
         sentences.append("This is your last turn: call submit_kernel now.")
     return " ".join(sentences)
 
@@ -215,6 +216,6 @@ def _amounts(left: Left) -> str:
     )
 
 
-def _fenced(source: str) -> str:
+def fenced(source: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`{3,}", source))])
     return f"{fence}python\n{source.strip()}\n{fence}"

@@ -39,18 +39,18 @@ def prepared(reply: ModelReply, tool_set: str) -> ModelReply:
 
 def implied_submission(text: str) -> list[ToolCall]:
     """The call that a plain reply stands for."""
-    return [_implied(SUBMIT, code)] if (code := _fenced_code(text)) else []
+    return [implied_call(SUBMIT, code)] if (code := _fenced_code(text)) else []
 
 
 def auto_submit(episode: Episode, cause: Ending) -> AutoSubmit | None:
     """A `text` episode hands in its fastest correct kernel or, with none, its last."""
-    if episode.header.tool_set != TEXT or not cause.scored:
+    if episode.header.tool_set != TEXT or episode.header.step or not cause.scored:
         return None
     calls = [call for turn in episode.turns for call in turn.reply.calls if call.implied]
     if not calls or calls[-1].name == SUBMIT:
         return None
     code = best.code if (best := episode.best) else json.loads(calls[-1].arguments)["kernel_code"]
-    return AutoSubmit(call=_implied(SUBMIT, code), cause=cause)
+    return AutoSubmit(call=implied_call(SUBMIT, code), cause=cause)
 
 
 def split_reasoning(text: str) -> tuple[str, str]:
@@ -71,10 +71,10 @@ def _practice_run(reply: ModelReply) -> list[ToolCall]:
     text = split_reasoning(reply.text)[1]
     is_bare_code = reply.stop is Stop.DONE and _BARE_MODEL.search(text)
     code = _fenced_code(text) or (text if is_bare_code else None)
-    return [_implied(_PRACTICE, code)] if code else []
+    return [implied_call(_PRACTICE, code)] if code else []
 
 
-def _implied(tool: str, code: str) -> ToolCall:
+def implied_call(tool: str, code: str) -> ToolCall:
     arguments = json.dumps({"kernel_code": code})
     return ToolCall(id="implied", name=tool, arguments=arguments, implied=True)
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from kettle.record.events import TEXT, ToolSpec
-from kettle.tools.registry import TOOLS
+from kettle.tools.registry import EDIT, TOOLS
 
 SUBMIT = "submit_kernel"
 SINGLE_TURN = "single-turn"
@@ -41,6 +41,12 @@ ToolChoice = Annotated[str, BeforeValidator(name_tool_set)]
 
 def tool_specs(tool_set: str) -> list[ToolSpec]:
     tools = [TOOLS[name] for name in _NAMED.get(tool_set, tool_set.split(","))]
+    has_names = TOOLS[EDIT] in tools
     return [
-        ToolSpec(name=t.name, description=t.description, parameters=t.parameters) for t in tools
+        ToolSpec(
+            name=tool.name,
+            description=tool.description,
+            parameters=tool.parameters_with_names if has_names else tool.parameters,
+        )
+        for tool in tools
     ]

@@ -14,6 +14,7 @@ from kettle.cli.check import check
 from kettle.cli.doctor import doctor
 from kettle.cli.export import export
 from kettle.cli.mcp import mcp
+from kettle.cli.optimize import optimize
 from kettle.cli.output import show
 from kettle.cli.profile import profile
 from kettle.cli.rejudge import rejudge
@@ -31,6 +32,7 @@ for command in (
     build,
     profile,
     tune,
+    optimize,
     run,
     sweep,
     score,

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from kettle.agent.providers.choice import ModelOptions
 
 
-def _model_option(metavar: str, text: str, **rules: Any) -> Any:
+def model_option(metavar: str, text: str, **rules: Any) -> Any:
     return typer.Option(metavar=metavar, help=text, rich_help_panel="Model", **rules)
 
 
@@ -33,23 +33,23 @@ def _limit_option(text: str) -> Any:
 
 
 Model = Annotated[
-    str, _model_option("PROVIDER/NAME", "The providers are openai, anthropic, chat and replay.")
+    str, model_option("PROVIDER/NAME", "The providers are openai, anthropic, chat and replay.")
 ]
-BaseUrl = Annotated[str | None, _model_option("URL", "Another server for the provider's protocol.")]
-KeyVariable = Annotated[str | None, _model_option("NAME", "The variable that holds the API key.")]
-Effort = Annotated[str | None, _model_option("LEVEL", "Such as low, medium or high.")]
-OutputTokens = Annotated[int | None, _model_option("N", "The longest single reply.", min=1)]
-Temperature = Annotated[float | None, _model_option("T", "The server's own, unless given.")]
-TopP = Annotated[float | None, _model_option("P", "The server's own, unless given.")]
-ExtraBody = Annotated[str | None, _model_option("JSON", "More fields for each request's body.")]
+BaseUrl = Annotated[str | None, model_option("URL", "Another server for the provider's protocol.")]
+KeyVariable = Annotated[str | None, model_option("NAME", "The variable that holds the API key.")]
+Effort = Annotated[str | None, model_option("LEVEL", "Such as low, medium or high.")]
+OutputTokens = Annotated[int | None, model_option("N", "The longest single reply.", min=1)]
+Temperature = Annotated[float | None, model_option("T", "The server's own, unless given.")]
+TopP = Annotated[float | None, model_option("P", "The server's own, unless given.")]
+ExtraBody = Annotated[str | None, model_option("JSON", "More fields for each request's body.")]
 Headers = Annotated[
-    list[str] | None, _model_option("'NAME: VALUE'", "An HTTP header for each request. Repeatable.")
+    list[str] | None, model_option("'NAME: VALUE'", "An HTTP header for each request. Repeatable.")
 ]
 RequestTimeout = Annotated[
-    float | None, _model_option("S", "For one whole reply; 3,600 unless given.", callback=positive)
+    float | None, model_option("S", "For one whole reply; 3,600 unless given.", callback=positive)
 ]
 KeepTurns = Annotated[
-    int | None, _model_option("N", "Show the model only its last N turns, or fewer to fit.", min=1)
+    int | None, model_option("N", "Show the model only its last N turns, or fewer to fit.", min=1)
 ]
 SystemPrompt = Annotated[
     str | None, _prompt_option("TEXT|@FILE", "A Jinja template for the system message.")
@@ -124,7 +124,7 @@ def run(
     examples = [_split(each, ",", "--example") for each in example or ()]
     plan = Plan(
         problem=problem,
-        model=_model_options(
+        model=model_options(
             model=model,
             base_url=base_url,
             api_key_env=api_key_env,
@@ -139,7 +139,7 @@ def run(
         ),
         judge=options,
         backend=backend,
-        tool_set=_tool_set(tools),
+        tool_set=tool_set(tools),
         prompt=read_prompt(system_prompt, task_template, examples),
         limits=Limits(
             turns=max_turns, tool_calls=max_tool_calls, tokens=max_tokens, seconds=max_seconds
@@ -152,7 +152,7 @@ def run(
     raise typer.Exit(episode.exit_code)
 
 
-def _model_options(**fields: object) -> "ModelOptions":
+def model_options(**fields: object) -> "ModelOptions":
     from pydantic import ValidationError
 
     from kettle.agent.providers.choice import ModelOptions
@@ -166,7 +166,7 @@ def _model_options(**fields: object) -> "ModelOptions":
         raise typer.BadParameter(cause, param_hint=flag) from None
 
 
-def _tool_set(given: str) -> str:
+def tool_set(given: str) -> str:
     from kettle.agent.tool_sets import name_tool_set
 
     try:

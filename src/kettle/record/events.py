@@ -177,6 +177,23 @@ class Rejudging(Record):
     """Both are what the episode was played on."""
 
 
+StepKind = Literal["start", "explore", "refine", "tune", "final"]
+
+
+class SearchStep(Record):
+    """An episode's place in a search."""
+
+    number: PositiveInt
+    kind: StepKind
+    line: PositiveInt
+    """The number of the episode that began the design that this one works on."""
+    model: str | None = None
+    """None where kettle plays the episode itself."""
+    parent: str | None = None
+    """The episode that first tried the kernel that this one starts from."""
+    parent_code: str | None = None
+
+
 class Stamped(Record):
     type: str
     at: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
@@ -202,6 +219,8 @@ class Header(Stamped):
     cell: Cell | None = None
     """None outside a sweep."""
     rejudged: Rejudging | None = None
+    step: SearchStep | None = None
+    """None outside a search."""
 
 
 class ModelReply(Stamped):

@@ -18,6 +18,10 @@ class RunFolder:
         return self.root / "report" / "index.html"
 
     @property
+    def search_page(self) -> Path:
+        return self.root / "report" / "search.html"
+
+    @property
     def plan(self) -> Path:
         return self.root / "sweep.json"
 
@@ -30,6 +34,10 @@ class RunFolder:
 
     def log(self, episode: str) -> Path:
         return self.root / "episodes" / episode / LOG_NAME
+
+    def search(self, episode: str) -> "RunFolder":
+        """In a sweep, the search whose winner this episode submits."""
+        return RunFolder(self.root / "searches" / episode)
 
     def logs(self) -> list[Path]:
         return sorted(self.root.glob(f"episodes/*/{LOG_NAME}"))

@@ -58,11 +58,11 @@ def _call_view(call: ToolCall, event: Result | None, previous: str | None) -> Ca
         others = json.dumps(arguments, ensure_ascii=False) if arguments else ""
     # Diagnostics count lines in the candidate as it was judged.
     code = (event and event.result.code) or code
-    change = _change(previous, code) if previous and code else None
+    change = code_diff(previous, code) if previous and code else None
     return CallView(call, event, code, others, change)
 
 
-def _change(before: str, after: str) -> CodeDiff | None:
+def code_diff(before: str, after: str) -> CodeDiff | None:
     if before == after:
         return CodeDiff([])
     old, new = before.rstrip().split("\n"), after.rstrip().split("\n")

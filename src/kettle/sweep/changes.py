@@ -7,7 +7,7 @@ from typing import Any
 
 from kettle.sweep.grid import SWEEP
 
-_SAMPLING = ("temperature", "top_p", "extra_body#", "keep_turns")
+_SAMPLING = ("temperature", "top_p", "extra_body#", "keep_turns", "search")
 _SHAPING = (
     *("limits.", "judge.", "seed#", "files#"),
     *("model", "reasoning_effort", "max_output_tokens", *_SAMPLING, "replay#", "text#"),

@@ -3,7 +3,7 @@
 import unicodedata
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -26,6 +26,7 @@ from kettle.record.events import BEST_KNOWN, Limits, Tokens
 from kettle.record.text import read_source
 from kettle.record.toml_text import Mistakes, parse
 from kettle.record.verdict import Precision
+from kettle.search.settings import SearchLimits
 from kettle.sweep.tables import AnyCase, Many, Some, Table, Text, validate
 from kettle.tools.registry import TOOLS
 
@@ -45,6 +46,7 @@ def _tool_set(given: object) -> str:
     return name_tool_set(given)
 
 
+_File = TypeVar("_File", bound=Table)
 _Count = Annotated[int, Field(ge=1, le=1024)]
 _Name = Annotated[Text, AfterValidator(_as_it_reads)]
 
@@ -68,6 +70,10 @@ class Prices(Table):
         ) / 1e6
 
 
+class SearchTable(Table, SearchLimits):
+    pass
+
+
 class ModelTable(Table, ModelOptions):
     label: _Name | None = None
     base_url: Text | None = Field(default=None, repr=False)
@@ -78,6 +84,8 @@ class ModelTable(Table, ModelOptions):
     tokens_per_minute: PositiveFloat | None = None
     retries: Annotated[int, Field(ge=0, le=100)] = 8
     prices: Prices | None = None
+    search: SearchTable | None = None
+    """With it, each sample is a whole search."""
 
     @field_validator("model")
     @classmethod
@@ -91,7 +99,7 @@ class ModelTable(Table, ModelOptions):
     @property
     def name(self) -> str:
         effort = f" ({self.reasoning_effort})" if self.reasoning_effort else ""
-        return self.label or self.model + effort
+        return self.label or self.model + effort + " with search" * bool(self.search)
 
     @property
     def is_replay(self) -> bool:
@@ -229,14 +237,26 @@ class Config(Table):
         return self
 
 
+class ModelsFile(Table):
+    models: Some[ModelTable]
+
+
 def read_config(path: Path) -> Config:
-    text = read_source(path, "config")
+    return _read(Config, path, "config")
+
+
+def read_models(path: Path) -> list[ModelTable]:
+    return _read(ModelsFile, path, "list of models").models
+
+
+def _read(kind: type[_File], path: Path, what: str) -> _File:
+    text = read_source(path, what)
     try:
         document = parse(text)
         version = document.get("format")
         if isinstance(version, int) and version > CONFIG_FORMAT:
             reads = f"this kettle reads up to {CONFIG_FORMAT}"
             raise Mistakes(f"it has format {version} and {reads}; upgrade kettle")
-        return validate(Config, text, document)
+        return validate(kind, text, document)
     except Mistakes as mistakes:
         raise usage_error(f"{path}: {mistakes}.") from None

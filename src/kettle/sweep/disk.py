@@ -49,10 +49,10 @@ def hold(folder: RunFolder) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             holder = os.pread(lock.fileno(), 200, 0).decode(errors="replace") or "just started"
-            message = f"Another sweep ({holder}) is writing {folder.root}; wait, or change --out."
+            message = f"Another run ({holder}) is writing {folder.root}; wait, or change --out."
             raise usage_error(message) from None
         except OSError as error:
-            message = f"{folder.root} cannot be locked ({error.strerror}), so two sweeps could pay"
+            message = f"{folder.root} cannot be locked ({error.strerror}), so two runs could pay"
             raise usage_error(f"{message} for one episode; change --out.") from None
         with contextlib.suppress(OSError):
             lock.truncate(0)

@@ -8,6 +8,7 @@ from pathlib import Path
 from kettle.agent.launch import Plan, build_header, unset_task
 from kettle.agent.loop import Loop, end_for_error
 from kettle.agent.prompt_options import PromptOptions
+from kettle.agent.providers.base import Provider
 from kettle.executor.base import Executor
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource
@@ -19,10 +20,12 @@ from kettle.record.log import EpisodeLog
 from kettle.record.plan import Planned
 from kettle.record.rows import EpisodeRow, row_of
 from kettle.record.verdict import Status
+from kettle.search.episodes import SearchEpisodes
 from kettle.sweep.disk import Disk
 from kettle.sweep.executors import RetriedTools
 from kettle.sweep.grid import Grid, sections
 from kettle.sweep.model_limiter import EpisodeClock, LimitedProvider, ModelLimiter
+from kettle.sweep.searching import SearchProvider, bench_opener
 from kettle.tools.workbench import Workbench
 
 _Setting = tuple[str, str]
@@ -61,7 +64,9 @@ class EpisodeRunner:
             except StatusError as caught:
                 error, header = caught, _unset_header(plan, problem, limiter)
             cell = Cell(label=planned.label, sample=planned.sample)
-            header = header.model_copy(update={"cell": cell})
+            # A search's own episodes have the prompts that its model sees.
+            prompt = None if limiter.model.search else header.prompt
+            header = header.model_copy(update={"cell": cell, "prompt": prompt})
             log = self.disk.write(lambda: _start(path, header))
         with log:
             log.disk = self.disk
@@ -71,13 +76,12 @@ class EpisodeRunner:
                 options = JudgeOptions.model_validate(log.episode.header.judge)
                 bench = RetriedTools(Workbench(problem, options, self.executor), clock)
                 bench.workbench.expect(planned.backend)
-                loop = Loop(
-                    log,
-                    LimitedProvider(limiter, clock),
-                    bench,
-                    retry_policy=limiter.retry_policy,
-                    clock=clock,
-                )
+                provider: Provider = LimitedProvider(limiter, clock)
+                if limiter.model.search:
+                    folder, task = self.folder.search(planned.episode), log.episode.header.task
+                    steps = SearchEpisodes(folder, plan, task, bench_opener(problem, self.executor))
+                    provider = SearchProvider(steps, limiter)
+                loop = Loop(log, provider, bench, retry_policy=limiter.retry_policy, clock=clock)
                 (loop.resume if begun else loop.play)()
             return row_of(log.episode)
 

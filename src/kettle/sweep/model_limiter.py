@@ -47,14 +47,22 @@ def open_model(grid: Grid, model: ModelTable) -> Provider:
     if model.is_replay:
         return grid.replay(model)
     try:
-        provider = open_provider(model.options, os.environ)
+        return open_priced(model, "max_cost_usd" if grid.config.max_cost_usd else None)
     except StatusError as error:
         cause = str(error).replace("--api-key-env", "api_key_env")
-        raise StatusError(error.status, f"{model.name}: {cause}") from None
-    if grid.config.max_cost_usd and not (model.prices or is_listed(provider.agent)):
+        raise StatusError(error.status, cause) from None
+
+
+def open_priced(model: ModelTable, cap: str | None) -> Provider:
+    """`cap` names the setting that limits the cost, if there is one."""
+    try:
+        provider = open_provider(model.options, os.environ)
+    except StatusError as error:
+        raise StatusError(error.status, f"{model.name}: {error}") from None
+    if cap and not (model.is_free or model.prices or is_listed(provider.agent)):
         provider.close()
         raise usage_error(
-            f"{model.name} has no known price, so max_cost_usd cannot be kept; give the model "
+            f"{model.name} has no known price, so {cap} cannot be kept; give the model "
             "prices = { input = 1.25, output = 10 }, in dollars a million tokens (0 if free)."
         )
     return provider

@@ -7,7 +7,7 @@ from kettle.record.errors import usage_error
 from kettle.record.events import format_for
 from kettle.record.folder import RunFolder
 from kettle.record.index import read_index
-from kettle.record.log import LogError, lacks_a_whole_line
+from kettle.record.log import LogError, lacks_a_whole_line, logged_costs
 from kettle.record.plan import Planned, SweepPlan, read_plan
 from kettle.record.rows import EpisodeRow, damaged_row
 from kettle.sweep.changes import changes, in_words
@@ -24,6 +24,8 @@ class ResumePlan:
     """It also keeps the episodes that have a log and are no longer in the config."""
     rows: dict[str, EpisodeRow]
     notes: list[str]
+    searching_usd: float
+    """What the searches that are under way have cost, which no row has yet."""
 
     def left(self, label: str) -> list[Planned]:
         """Those under way come first, and those that failed last, so that they hold up nothing."""
@@ -41,7 +43,7 @@ class ResumePlan:
     def budget(self) -> Budget:
         """With all that the folder's episodes have cost, those that left the config too."""
         models = {model.name: model for model in self.grid.config.models}
-        budget = Budget(self.grid.config.max_cost_usd)
+        budget = Budget(self.grid.config.max_cost_usd, self.searching_usd)
         for planned in self.plan.episodes:
             row, model = self.rows.get(planned.episode), models.get(planned.label)
             if row is None:
@@ -90,7 +92,10 @@ def plan_resume(config: Config, base: Path, folder: RunFolder) -> ResumePlan:
     planned = [*episodes, *kept]
     version = format_for(*{each.tool_set for each in planned})
     plan = SweepPlan(format=version, seed=grid.seed, settings=settings, episodes=planned)
-    return ResumePlan(grid, episodes, plan, rows, notes)
+    searches = (path.name for path in folder.search("any").root.parent.glob("*"))
+    logs = (log for name in searches if name not in begun for log in folder.search(name).logs())
+    searching_usd = sum(cost_usd for log in logs for cost_usd in logged_costs(log))
+    return ResumePlan(grid, episodes, plan, rows, notes, searching_usd)
 
 
 def _rows(folder: RunFolder, episodes: list[Planned]) -> dict[str, EpisodeRow]:

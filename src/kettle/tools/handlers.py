@@ -15,7 +15,7 @@ from kettle.record.errors import StatusError, verdict_of
 from kettle.record.profile import function_name
 from kettle.record.verdict import Status, Verdict
 from kettle.tools.inspection_replies import describe_checks, describe_machine_code, describe_peaks
-from kettle.tools.registry import TOOLS, TUNE
+from kettle.tools.registry import EDIT, TOOLS, TUNE
 from kettle.tools.replies import describe_device, describe_verdict, diagnostic_lines
 from kettle.tools.static_check import advise
 
@@ -28,6 +28,8 @@ def answer_without_judge(
         return ToolResult.of(
             name, False, f"There is no such tool. The tools are {', '.join(TOOLS)}."
         )
+    if name == EDIT:
+        return ToolResult.of(name, False, "Only an episode has earlier candidates to edit.")
     code = arguments.get("kernel_code")
     if TOOLS[name].takes_code and not (isinstance(code, str) and code.strip()):
         return ToolResult.of(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-TUNE = "tune_kernel"
+TUNE, EDIT = "tune_kernel", "edit_kernel"
 TUNE_BUDGET = 32
 
 
@@ -38,6 +38,20 @@ class Option:
         return value.lower() if self.choices else value
 
 
+CANDIDATE = Option("candidate", "The name of an earlier candidate, as a reply gave it.", "")
+NOTE = Option("note", "One sentence on what this kernel tries. It is kept for later work.", "")
+_TEXT = {"type": "string"}
+_EDITS = {
+    "type": "array",
+    "description": "Each replaces the one place where the file has the text `old`.",
+    "items": {
+        "type": "object",
+        "properties": {"old": _TEXT, "new": _TEXT},
+        "required": ["old", "new"],
+    },
+}
+
+
 @dataclass(frozen=True)
 class Tool:
     name: str
@@ -52,10 +66,31 @@ class Tool:
     def parameters(self) -> dict[str, Any]:
         """A JSON schema."""
         code = {"type": "string", "description": "The whole Python file that defines ModelNew."}
-        required = {"kernel_code": code} if self.takes_code else {}
+        required: dict[str, Any] = {"kernel_code": code} if self.takes_code else {}
+        if self.name == EDIT:
+            required = {"edits": _EDITS}
         properties = {**required, **{option.name: option.schema for option in self.options}}
         return {"type": "object", "properties": properties, "required": list(required)}
 
+    @property
+    def parameters_with_names(self) -> dict[str, Any]:
+        """Where the edit tool is offered, a candidate's name can stand for its source."""
+        schema = self.parameters
+        if self.takes_code:
+            schema["properties"] |= {each.name: each.schema for each in (CANDIDATE, NOTE)}
+            schema["required"] = [name for name in schema["required"] if name != "kernel_code"]
+        return schema
+
+
+_PROFILE_OPTIONS = (
+    Option(
+        "counters",
+        "Add hardware counters for the heaviest kernels: coalescing, bank conflicts, "
+        "spills, occupancy and stalls, with source lines. About 10 s more.",
+        False,
+    ),
+    Option("energy", "Add the energy of one call. A few seconds more.", False),
+)
 
 TOOLS = {
     tool.name: tool
@@ -79,15 +114,7 @@ TOOLS = {
             "profile_kernel",
             "Check ModelNew, time it beside the reference, and show its launches, its roofline "
             "and what to try next.",
-            options=(
-                Option(
-                    "counters",
-                    "Add hardware counters for the heaviest kernels: coalescing, bank conflicts, "
-                    "spills, occupancy and stalls, with source lines. About 10 s more.",
-                    False,
-                ),
-                Option("energy", "Add the energy of one call. A few seconds more.", False),
-            ),
+            options=_PROFILE_OPTIONS,
         ),
         Tool(
             "submit_kernel",
@@ -129,6 +156,14 @@ TOOLS = {
             "can take minutes. The reply gives the values to put in your file.",
             default=False,
             by_name_only=True,
+        ),
+        Tool(
+            EDIT,
+            "Change parts of an earlier candidate, by default the latest. The new file is checked "
+            "and timed as by profile_kernel, and gets a name that any tool takes as candidate.",
+            default=False,
+            by_name_only=True,
+            options=_PROFILE_OPTIONS,
         ),
     )
 }

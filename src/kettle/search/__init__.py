@@ -1,0 +1,1 @@
+"""The search for the fastest kernel: many short episodes, each from a parent."""
