@@ -22,7 +22,8 @@ def bench():
 def test_the_tool_sets():
     assert [len(tool_specs(name)) for name in ("single-turn", "default", "all")] == [1, 5, 9]
     for tool in TOOLS.values():
-        assert tool.parameters["required"] == ["kernel_code"] * tool.takes_code
+        needed = "edits" if tool.name == "edit_kernel" else "kernel_code"
+        assert tool.parameters["required"] == [needed] * tool.takes_code
     assert TOOLS["profile_kernel"].parameters["properties"]["energy"]["type"] == "boolean"
 
 

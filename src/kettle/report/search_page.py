@@ -99,18 +99,17 @@ def _plot(
 
 
 def _tree(history: History, winner: Kernel | None) -> Iterator[TreeRow]:
-    """Depth first. An only child is not indented, or a long line would run off the page."""
+    """Depth first. The way to the winner is the trunk, which is not indented."""
     ancestors = set()
     while winner:
         ancestors.add(winner)
         winner = winner.parent
     children: dict[Kernel | None, list[Kernel]] = defaultdict(list)
-    for kernel in history.kernels.values():
+    for kernel in sorted(history.kernels.values(), key=lambda each: each in ancestors):
         children[kernel.parent].append(kernel)
-    waiting = [(each, 0) for each in reversed(children[None])]
+    waiting = [(each, 0) for each in sorted(children[None], key=lambda each: each in ancestors)]
     while waiting:
         kernel, depth = waiting.pop()
         change = code_diff(kernel.parent.code, kernel.code) if kernel.parent else None
         yield TreeRow(kernel, depth, change, kernel in ancestors)
-        below = children[kernel]
-        waiting += [(each, depth + (len(below) > 1)) for each in reversed(below)]
+        waiting += [(each, depth + (each not in ancestors)) for each in reversed(children[kernel])]

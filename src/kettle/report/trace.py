@@ -37,7 +37,7 @@ class CallView:
 
 def turn_views(episode: Episode) -> list[tuple[Turn, list[CallView]]]:
     views = []
-    previous: str | None = None
+    previous = episode.header.step.parent_code if episode.header.step else None
     for turn in episode.turns:
         calls = []
         for call, event in zip_longest(turn.reply.calls, turn.results):

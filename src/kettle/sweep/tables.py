@@ -75,6 +75,7 @@ def _advice(top: type[Table], path: Sequence[int | str]) -> str:
     key, here = str(path[-1]), tuple(part for part in path[:-1] if isinstance(part, str))
     tables = dict(_tables(top, ()))
     homes = [place for place, table in tables.items() if key in table.model_fields]
+    homes.sort(key=len)
     nearest = difflib.get_close_matches(key, tables[here].model_fields, n=1, cutoff=0)[0]
     advice = f"the nearest is {nearest!r}"
     if not homes:
