@@ -12,6 +12,7 @@ _HOMES = {
     "Status": "kettle.record.verdict",
     "Verdict": "kettle.record.verdict",
     "acheck": "kettle.api.pool",
+    "capture_model": "kettle.capture.entry",
     "check": "kettle.api.pool",
     "load_problem": "kettle.problems.loading",
     "popcorn_pri": "kettle.problems.popcorn",

@@ -10,6 +10,7 @@ import kettle
 from kettle.cli import problems
 from kettle.cli.audit import audit
 from kettle.cli.build import build
+from kettle.cli.capture import capture
 from kettle.cli.check import check
 from kettle.cli.doctor import doctor
 from kettle.cli.export import export
@@ -28,6 +29,7 @@ from kettle.record.errors import StatusError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
+    capture,
     check,
     build,
     profile,

@@ -115,7 +115,9 @@ class WeightSource:
         with problem_code("Building the reference"), torch.no_grad():
             pickled = cloudpickle.dumps(arguments)
             seed_everything(seed)
-            return pickled, self._problem.module.Model(*arguments)
+            model = self._problem.module.Model(*arguments)
+        self._problem.load_weights(model)
+        return pickled, model
 
     def _seeded_names(self, tensors: dict[str, torch.Tensor]) -> set[str]:
         """The tensors that come out differently under another seed."""

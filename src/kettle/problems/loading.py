@@ -4,15 +4,18 @@ import contextlib
 import copy
 import importlib.util
 import linecache
+import operator
 import os
 import re
 import sys
 import traceback
 import types
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import torch
+from safetensors import safe_open
 from torch.utils._pytree import tree_leaves
 
 from kettle.problems.nested import Keyword, call_with, input_tensors, map_inputs
@@ -112,6 +115,7 @@ class Problem:
             raise StatusError(Status.BAD_PROBLEM, message)
         self.tolerance = _own_tolerance(vars(self.module).get("TOLERANCE"))
         self.checks_output = callable(vars(self.module).get("check_output"))
+        self.training = vars(self.module).get("TRAINING") is not False
         self.overrules_seeds = False
         """Whether a seed that `get_inputs` sets is mixed with the trial's."""
         self.inputs_vary = False
@@ -138,6 +142,16 @@ class Problem:
             arguments = list(getattr(self.module, "get_init_inputs", list)() or ())
         self._init_asked.add(self._popcorn.asked)
         return arguments
+
+    def load_weights(self, model: torch.nn.Module) -> None:
+        """From the safetensors file that `WEIGHTS_FILE` names, if it names one."""
+        name = vars(self.module).get("WEIGHTS_FILE")
+        if not (isinstance(name, str) and name.endswith(".safetensors")):
+            return
+        path = Path(str(self.module.__file__)).parent / name
+        with problem_code("Loading WEIGHTS_FILE"), torch.no_grad(), safe_open(path, "pt") as file:
+            for key in file.offset_keys():
+                operator.attrgetter(key)(model).copy_(file.get_tensor(key))
 
     def inputs(
         self, sizes: Sizes, seed: int, device: torch.device, dtype: torch.dtype

@@ -26,13 +26,13 @@ def roofline(work: Work, times: Times, datasheet: Peaks | None, measured: Peaks 
         raise Unavailable(f"this device's {precision} peak is not known")
     if not work.moved_bytes:
         raise Unavailable("the reference moves no data")
-    memory_us, compute_us = _needed_us(work, peaks, precision)
+    memory_us, compute_us = needed_us(work, peaks, precision)
     least_us = max(memory_us, compute_us)
     peak_tflops = work.flops / compute_us / 1e6 if work.flops else peaks.tflops[precision]
     bound: Bound = "memory" if memory_us >= compute_us else "compute"
     attainable_us = None
     if datasheet and measured and precision in measured.tflops:
-        attainable_us = max(_needed_us(work, measured, precision))
+        attainable_us = max(needed_us(work, measured, precision))
     busy_us = min(times.queued_us or times.median_us, times.median_us)
     return Roofline(
         work=work,
@@ -51,7 +51,7 @@ def roofline(work: Work, times: Times, datasheet: Peaks | None, measured: Peaks 
     )
 
 
-def _needed_us(work: Work, peaks: Peaks, precision: str) -> tuple[float, float]:
+def needed_us(work: Work, peaks: Peaks, precision: str) -> tuple[float, float]:
     """For the bytes, and for the FLOPs."""
     products_us = work.product_flops / peaks.tflops[precision] / 1e6
     # Outside tensor cores, packed halves run at twice the fp32 rate. The two units overlap.

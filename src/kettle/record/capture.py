@@ -88,6 +88,11 @@ class Capture(Record):
     """With the most to win first."""
     left_out: list[OmittedPart]
     notes: list[str]
+    import_path: tuple[str, ...] = ()
+    """Where the classes of a saved model are found."""
+
+    def write(self, folder: Path) -> None:
+        (folder / MANIFEST).write_text(self.model_dump_json(indent=2), encoding="utf-8")
 
     @classmethod
     def read(cls, folder: Path) -> Self:

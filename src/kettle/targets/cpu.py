@@ -40,7 +40,8 @@ class CpuTarget(Target):
             _process.mallopt(_M_MMAP_MAX, 0)
             _process.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
-    def facts(self) -> Device:
+    @staticmethod
+    def facts() -> Device:
         info = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.M))
         flags = (info.get("flags") or info.get("Features") or "").split()
         return Device(

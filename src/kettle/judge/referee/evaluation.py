@@ -196,7 +196,7 @@ class Evaluation:
     def _check(self, run: _WorkloadRun, handle: RunnerHandle, flaws: list[Finding]) -> TamperCheck:
         prepared, findings = run.prepared, run.findings
         findings.warnings += [f"This problem judges poorly: {each.message}." for each in flaws]
-        if not prepared.reference.training:
+        if prepared.problem.training and not prepared.reference.training:
             findings.warn(prepared.notes()[0])
         trials = self._trials(run, handle)
         if has_instance := handle in self._instances:

@@ -203,7 +203,9 @@ class PreparedProblem:
         self._survey()
         reference = self.reference
         mode = "Both models run in training mode, as they are built."
-        if not reference.training:
+        if not self.problem.training:
+            mode = "Both models run in eval mode."
+        elif not reference.training:
             mode = "The reference is random in training mode, so both models run in eval mode."
         notes = [mode]
         if reference.is_random:

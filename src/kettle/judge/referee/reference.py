@@ -111,7 +111,7 @@ class Reference:
         self.precision: str = options.precision
         """The narrowest of the option and of the inputs' types."""
         self.dtype = DTYPES[options.precision]
-        self.training = True
+        self.training = problem.training
         self.is_random = False
         """Whether it draws random numbers even in eval mode."""
         self.between_seeds = 0.0

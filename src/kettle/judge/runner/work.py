@@ -18,6 +18,7 @@ from kettle.runtime.constructing import is_plain
 # For each product: the place of its left operand, whose last dimension is summed over.
 _PRODUCTS = {
     **dict.fromkeys(("mm", "bmm", "mv", "dot", "vdot", "_int_mm", "_scaled_mm"), 0),
+    "_grouped_mm": 0,
     **dict.fromkeys(("addmm", "baddbmm", "addmv", "_addmm_activation"), 1),
 }
 _GATHERS = {"embedding", "_embedding_bag", "_embedding_bag_forward_only"}

@@ -1,0 +1,1 @@
+"""Turning the slow parts of a running model into problems."""
