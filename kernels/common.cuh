@@ -1,4 +1,4 @@
-// What the four operators share: packed loads, and large fp32 products on tensor cores.
+// What our operators share: packed loads, and large fp32 products on tensor cores.
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAStream.h>
 #include <cuda_bf16.h>

@@ -5,6 +5,10 @@ from pathlib import Path
 from torch import Tensor, nn
 from torch.utils.cpp_extension import load_inline
 
+STAGES = 4
+BAND = 1
+TUNE = {"STAGES": [3, 4], "BAND": [1, 2, 4, 8, 16, 32]}
+
 extension = load_inline(
     name="mla_expansion",
     cpp_sources="""
@@ -12,8 +16,10 @@ extension = load_inline(
     Tensor mla_expansion(Tensor, Tensor, Tensor, Tensor, int64_t);
     """,
     cuda_sources=[
+        f"constexpr int STAGES = {STAGES}, BAND = {BAND};",
         Path(__file__).with_name("common.cuh").read_text(),
         Path(__file__).with_name("hopper.cuh").read_text(),
+        Path(__file__).with_name("tile_pipeline.cuh").read_text(),
         Path(__file__).with_name("tile_products.cuh").read_text(),
         Path(__file__).with_name("linear.cuh").read_text(),
         Path(__file__).with_name("up_projection.cuh").read_text(),

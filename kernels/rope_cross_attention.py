@@ -9,6 +9,17 @@ import torch
 from torch import Tensor, nn
 from torch.utils.cpp_extension import load_inline
 
+STAGES = 4
+BAND = 1
+ATTENTION_STAGES = 3
+TILES_PER_BLOCK = 2
+TUNE = {
+    "STAGES": [3, 4],
+    "BAND": [1, 4, 16],
+    "ATTENTION_STAGES": [2, 3],
+    "TILES_PER_BLOCK": [1, 2, 3, 4],
+}
+
 extension = load_inline(
     name="rope_cross_attention",
     cpp_sources="""
@@ -16,8 +27,12 @@ extension = load_inline(
     Tensor cross_attention(Tensor, Tensor, std::vector<Tensor>, Tensor, double);
     """,
     cuda_sources=[
+        f"constexpr int STAGES = {STAGES}, BAND = {BAND};",
+        f"constexpr int ATTENTION_STAGES = {ATTENTION_STAGES};",
+        f"constexpr int TILES_PER_BLOCK = {TILES_PER_BLOCK};",
         Path(__file__).with_name("common.cuh").read_text(),
         Path(__file__).with_name("hopper.cuh").read_text(),
+        Path(__file__).with_name("tile_pipeline.cuh").read_text(),
         Path(__file__).with_name("tile_products.cuh").read_text(),
         Path(__file__).with_name("linear.cuh").read_text(),
         Path(__file__).with_name("split_attention.cuh").read_text(),

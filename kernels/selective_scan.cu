@@ -1,9 +1,9 @@
 // One pass over time, with the state in registers. Each update needs an exponential, so the
-// special-function units set the pace. Four warps do nothing else, while four others feed them
-// through shared memory and write their results.
+// special-function units set the pace. Four warps do nothing else, while others feed them through
+// shared memory and write their results. The candidate sets STEPS, FEEDERS and RESIDENT_BLOCKS.
 
-constexpr int CHANNELS = 32, STATES = 16, STEPS = 32;
-constexpr int QUADS = STATES / 4, SCANNERS = CHANNELS * QUADS, FEEDERS = 128;
+constexpr int CHANNELS = 32, STATES = 16;
+constexpr int QUADS = STATES / 4, SCANNERS = CHANNELS * QUADS;
 constexpr int FED_STEPS = STEPS / (FEEDERS / 32);
 
 struct Stage {
@@ -28,7 +28,9 @@ __device__ __forceinline__ float softplus(float value) {
   return fmaxf(value, 0.0f) + (tail < 0.03f ? series : __logf(1 + tail));
 }
 
-__device__ __forceinline__ void end_of_stage() { asm volatile("bar.sync 1, 256;" ::: "memory"); }
+__device__ __forceinline__ void end_of_stage() {
+  asm volatile("bar.sync 1, %0;" ::"n"(SCANNERS + FEEDERS) : "memory");
+}
 
 // A thread holds four states of one channel.
 template <class T> __device__ void scan_stages(const Layer<T>& layer, Stage* stages, int count) {
@@ -133,7 +135,8 @@ template <class T> __device__ void feed_stages(const Layer<T>& layer, Stage* sta
   }
 }
 
-template <class T> __global__ void __launch_bounds__(SCANNERS + FEEDERS, 2) scan(Layer<T> layer) {
+template <class T>
+__global__ void __launch_bounds__(SCANNERS + FEEDERS, RESIDENT_BLOCKS) scan(Layer<T> layer) {
   extern __shared__ __align__(16) unsigned char memory[];
   Stage* stages = reinterpret_cast<Stage*>(memory);
   const int count = (layer.length + STEPS - 1) / STEPS;

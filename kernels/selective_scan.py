@@ -6,6 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.utils.cpp_extension import load_inline
 
+STEPS = 32
+FEEDERS = 128
+RESIDENT_BLOCKS = 2
+TUNE = {"STEPS": [16, 32, 48, 64], "FEEDERS": [64, 128, 256], "RESIDENT_BLOCKS": [1, 2, 3, 4]}
+# Each feeding warp takes whole groups of four steps.
+assert STEPS % (FEEDERS // 8) == 0
+
 extension = load_inline(
     name="selective_scan",
     cpp_sources="""
@@ -13,6 +20,7 @@ extension = load_inline(
     Tensor selective_scan(Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor);
     """,
     cuda_sources=[
+        f"constexpr int STEPS = {STEPS}, FEEDERS = {FEEDERS}, RESIDENT_BLOCKS = {RESIDENT_BLOCKS};",
         Path(__file__).with_name("common.cuh").read_text(),
         Path(__file__).with_name("selective_scan.cu").read_text(),
     ],

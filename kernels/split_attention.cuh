@@ -5,7 +5,7 @@
 // stored swizzled and padded with zeros, so that one plain copy brings it to shared memory.
 #include <cfloat>
 
-constexpr int ATTENTION_STAGES = 3, TILES_PER_BLOCK = 2;
+// The candidate sets ATTENTION_STAGES and TILES_PER_BLOCK.
 template <int BOXES> constexpr int TILE_BYTES = 2 * BOXES * BOX_BYTES;
 
 // In the order batch, head, tile.

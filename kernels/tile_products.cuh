@@ -1,21 +1,10 @@
 // Up to three large products in one launch on Hopper, with RoPE on the way out.
-//
-// Blocks stay for the whole launch, in pairs that share each tile of a weight. In a block, one
-// thread fetches, and two warpgroups each multiply 64 rows by 256 columns. A finished bf16 tile
-// waits in registers and leaves during the next tile's first steps, so tensor cores hardly rest.
 
-constexpr int TILE_ROWS = 128, TILE_BOXES = 4, TILE_COLUMNS = TILE_BOXES * BOX, STAGES = 4;
-constexpr int MULTIPLYING_WARPS = 8, WARP_ROWS = TILE_ROWS / MULTIPLYING_WARPS,
-              MIN_TILED_ROWS = 1024;
-constexpr int X_BYTES = TILE_ROWS * ROW_BYTES, STAGE_BYTES = X_BYTES + TILE_BOXES * BOX_BYTES;
-constexpr int OUT_AT = STAGES * STAGE_BYTES, OUT_BYTES = WARP_ROWS * ROW_BYTES;
-constexpr int FULL_AT = OUT_AT + 2 * MULTIPLYING_WARPS * OUT_BYTES, EMPTY_AT = FULL_AT + 8 * STAGES;
-
-// A bf16 weight is stored as [columns, inner] or as [inner, columns]. fp32 comes as split terms.
-enum Form { COLUMNS_FIRST, INNER_FIRST, SPLIT };
+constexpr int MIN_TILED_ROWS = 1024;
 
 struct TiledProduct {
   CUtensorMap x, weight, out;
+  TileGrid grid;
   int first_tile, rows;
   int positions;  // Rows to a sequence, or 0 where nothing is rotated.
   // For SPLIT, in place of `out`.
@@ -24,11 +13,15 @@ struct TiledProduct {
   long row_stride;
 };
 
-// The products share their inner size and their width. A tile here is a pair's.
+// The products share their inner size and their width.
 struct TiledProducts {
   TiledProduct each[3];
   const void* inv_freq;
-  int tiles, columns, column_tiles, steps;
+  int tiles, columns, steps;
+};
+
+template <Form GIVEN> struct ProductsIn : TiledProducts {
+  static constexpr Form FORM = GIVEN;
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -40,31 +33,13 @@ struct Place {
 __device__ __forceinline__ Place place_of(const TiledProducts& all, int tile) {
   const auto* product =
       all.each + (tile >= all.each[1].first_tile) + (tile >= all.each[2].first_tile);
-  const unsigned own = tile - product->first_tile;
-  return {product, int(own / all.column_tiles * 2 + blockIdx.x % 2) * TILE_ROWS,
-          int(own % all.column_tiles) * TILE_COLUMNS};
+  const Corner corner = corner_of(product->grid, tile - product->first_tile);
+  return {product, corner.row, corner.across * TILE_COLUMNS};
 }
 
-template <Form FORM>
-__device__ __forceinline__ void fetch_tiles(const TiledProducts& all, unsigned shared) {
-  unsigned turn = 0;
-  for (int tile = blockIdx.x / 2; tile < all.tiles; tile += gridDim.x / 2) {
-    const Place at = place_of(all, tile);
-    for (int inner = 0; inner < all.steps * BOX; inner += BOX, ++turn) {
-      const unsigned stage = turn % STAGES, to = shared + stage * STAGE_BYTES;
-      const unsigned full = shared + FULL_AT + 8 * stage;
-      wait_for(shared + EMPTY_AT + 8 * stage, ~(turn / STAGES) & 1);
-      expect_bytes(full, STAGE_BYTES);
-      load_box(to, at.product->x, at.row, inner, full);
-#pragma unroll
-      for (int i = 0; i < TILE_BOXES; i += 2) {
-        const int box = i + blockIdx.x % 2, column = at.column + box * BOX;
-        load_box_for_pair(to + X_BYTES + box * BOX_BYTES, at.product->weight,
-                          FORM == INNER_FIRST ? inner : column,
-                          FORM == INNER_FIRST ? column : inner, full);
-      }
-    }
-  }
+__device__ __forceinline__ Operands operands_of(const TiledProducts& all, int tile) {
+  const auto [product, row, column] = place_of(all, tile);
+  return {&product->x, {&product->weight, &product->weight}, row, {column, column + 2 * BOX}};
 }
 
 // The fast sine is accurate only within one turn, so whole turns come off first, in two parts.
@@ -121,95 +96,38 @@ __device__ __forceinline__ void store_scaled(const float (&sums)[128],
   });
 }
 
-template <Form FORM>
-__device__ __forceinline__ void multiply_fetched(const TiledProducts& all, unsigned shared,
-                                                 int warp) {
+template <Form FORM> struct Epilogue<ProductsIn<FORM>> {
   using T = std::conditional_t<FORM == SPLIT, float, __nv_bfloat16>;
-  const int lane = threadIdx.x % 32;
+  FinishedRows finished;
+  const TiledProduct* product;
   Pack<T, 2> inv_freq[4];
-#pragma unroll
-  for (int i = 0; i < 4; ++i)
-    inv_freq[i] =
-        load_if<2>(all.inv_freq, static_cast<const T*>(all.inv_freq) + 8 * i + lane % 4 * 2);
 
-  float sums[128];
-  unsigned finished[64], turn = 0;
-  Place last = {};
-  const auto send = [&](int box) {
-    if (FORM == SPLIT || !last.product) return;
-    const unsigned from = shared + OUT_AT + (2 * warp + box % 2) * OUT_BYTES;
-    wait_for_stores<1>();
-    __syncwarp();
-    fill_box(from, finished + 16 * box);
-    __syncwarp();
-    if (lane == 0)
-      store_box(last.product->out, last.row + warp * WARP_ROWS, last.column + box * BOX, from);
-  };
-  const auto start_step = [&](bool add) {
-    const unsigned stage = turn % STAGES, from = shared + stage * STAGE_BYTES;
-    const uint64_t x = operand_at(from + warp / 4 * BOX_BYTES), weight = operand_at(from + X_BYTES);
-    wait_for(shared + FULL_AT + 8 * stage, turn / STAGES & 1);
-    open_products();
-#pragma unroll
-    for (int i = 0; i < BOX / 16; ++i)
-      start_product<FORM == INNER_FIRST, FORM == SPLIT>(
-          sums, x + i * NEXT_INNER<false>, weight + i * NEXT_INNER<FORM == INNER_FIRST>, add || i);
-    close_products();
-  };
-  // While one warpgroup waits here, the other has the tensor cores.
-  const auto end_step = [&] {
-    wait_for_products(sums);
-    if (lane < 2) arrive_in_block(shared + EMPTY_AT + 8 * (turn % STAGES), lane);
-    ++turn;
-  };
+  __device__ __forceinline__ void send(int step) {
+    if (FORM != SPLIT) finished.send(step);
+  }
 
-  for (int tile = blockIdx.x / 2; tile < all.tiles; tile += gridDim.x / 2) {
+  __device__ __forceinline__ void begin(const TiledProducts& all, int tile, int warp_row) {
+    const Place at = place_of(all, tile);
+    product = at.product;
+    finished.out = &product->out, finished.row = at.row + warp_row, finished.column = at.column;
+    const T* frequencies = static_cast<const T*>(all.inv_freq) + threadIdx.x % 4 * 2;
 #pragma unroll
-    for (int step = 0; step < TILE_BOXES; ++step) start_step(step), send(step), end_step();
-    last = place_of(all, tile);
-    for (int step = TILE_BOXES; step < all.steps; ++step) start_step(true), end_step();
+    for (int i = 0; i < 4; ++i) inv_freq[i] = load_if<2>(all.inv_freq, frequencies + 8 * i);
+  }
 
-    const int row = last.row + warp * WARP_ROWS + lane / 4;
+  __device__ __forceinline__ void finish(const TiledProducts& all, const float (&sums)[128]) {
+    const int lane = threadIdx.x % 32, row = finished.row + lane / 4;
     if constexpr (FORM == SPLIT) {
-      store_scaled(sums, inv_freq, *last.product, row, last.column + lane % 4 * 2, all.columns);
+      store_scaled(sums, inv_freq, *product, row, finished.column + lane % 4 * 2, all.columns);
     } else {
       const auto take = [&](int pair) { return float2{sums[2 * pair], sums[2 * pair + 1]}; };
-      finish_pairs(inv_freq, row, last.product->positions, take, [&](int pair, float2 values) {
-        asm volatile("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(finished[pair]) : "f"(values.y),
-                                                                              "f"(values.x));
+      finish_pairs(inv_freq, row, product->positions, take, [&](int pair, float2 values) {
+        finished.pairs[pair] = bf16_pair(values.x, values.y);
       });
     }
   }
-#pragma unroll
-  for (int box = 0; box < TILE_BOXES; ++box) send(box);
-  wait_for_stores<0>();
-}
+};
 #endif
-
-template <Form FORM>
-__global__ void __launch_bounds__(MULTIPLYING_WARPS * 32 + 128, 1)
-    multiply_tiles(const __grid_constant__ TiledProducts all) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  extern __shared__ __align__(1024) char tile_memory[];
-  const unsigned shared = __cvta_generic_to_shared(tile_memory);
-  const int warp = __shfl_sync(WARP, threadIdx.x / 32, 0);
-  if (threadIdx.x < STAGES) {
-    init_barrier(shared + FULL_AT + 8 * threadIdx.x, 1);
-    init_barrier(shared + EMPTY_AT + 8 * threadIdx.x, 2 * MULTIPLYING_WARPS);
-  }
-  sync_cluster();
-  if (warp >= MULTIPLYING_WARPS) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (warp == MULTIPLYING_WARPS && is_chosen_lane()) fetch_tiles<FORM>(all, shared);
-  } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    multiply_fetched<FORM>(all, shared, warp);
-  }
-  // A block must outlive its partner's arrivals at its barriers.
-  __syncwarp();
-  sync_cluster();
-#endif
-}
 
 inline bool fits_tiles(const torch::Tensor& x, long columns) {
   const long inner = x.size(-1);
@@ -237,7 +155,6 @@ inline void multiply_in_tiles(const std::vector<Product>& products, torch::Tenso
   TiledProducts all = {};
   if (inv_freq.defined()) all.inv_freq = (inv_freq = dense(inv_freq, like)).data_ptr();
   all.columns = products[0].weight.size(0);
-  all.column_tiles = ceil_div(all.columns, TILE_COLUMNS);
   std::pair<torch::Tensor, torch::Tensor> x[3], weight[3];
   for (size_t i = 0; i < 3; ++i) {
     auto& tiled = all.each[i];
@@ -254,18 +171,12 @@ inline void multiply_in_tiles(const std::vector<Product>& products, torch::Tenso
     tiled.wide_out = data<float>(given.out), tiled.row_stride = row_stride(given.out);
     tiled.row_scales = data<float>(x[i].second);
     tiled.column_scales = data<float>(weight[i].second);
-    all.tiles += ceil_div(tiled.rows, 2 * TILE_ROWS) * all.column_tiles;
+    tiled.grid = tile_grid(tiled.rows, ceil_div(all.columns, TILE_COLUMNS));
+    all.tiles += tiled.grid.down * tiled.grid.across;
   }
-  all.steps = std::max(ceil_div(x[0].first.size(-1), BOX), TILE_BOXES);
+  all.steps = steps_for(x[0].first.size(-1));
 
-  const auto kernel = form == SPLIT         ? multiply_tiles<SPLIT>
-                      : form == INNER_FIRST ? multiply_tiles<INNER_FIRST>
-                                            : multiply_tiles<COLUMNS_FIRST>;
-  const int pairs = std::min(all.tiles, device_attribute(cudaDevAttrMultiProcessorCount) / 2);
-  cudaLaunchAttribute in_pairs = {cudaLaunchAttributeClusterDimension};
-  in_pairs.val.clusterDim = {2, 1, 1};
-  const int threads = MULTIPLYING_WARPS * 32 + 128, bytes = EMPTY_AT + 8 * STAGES;
-  const cudaLaunchConfig_t launch = {dim3(2 * pairs), dim3(threads), bytes, stream(), &in_pairs, 1};
-  C10_CUDA_CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
-  C10_CUDA_CHECK(cudaLaunchKernelEx(&launch, kernel, all));
+  if (form == SPLIT) launch_tiles(ProductsIn<SPLIT>{all});
+  else if (form == INNER_FIRST) launch_tiles(ProductsIn<INNER_FIRST>{all});
+  else launch_tiles(ProductsIn<COLUMNS_FIRST>{all});
 }
