@@ -33,6 +33,12 @@ def cuda_home() -> str | None:
     return os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
 
 
+def flashinfer_dataset() -> Path | None:
+    """SOL-ExecBench's variable, or else FlashInfer-Bench's, for where safetensors files lie."""
+    given = os.environ.get("FLASHINFER_TRACE_DIR") or os.environ.get("FIB_DATASET_PATH")
+    return Path(given).expanduser().absolute() if given else None
+
+
 def chosen_gpus() -> list[str] | None:
     """The entries of CUDA_VISIBLE_DEVICES, or None where it is not set."""
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")

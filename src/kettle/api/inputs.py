@@ -9,6 +9,7 @@ from typing import TypedDict, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from kettle.formats.solutions import is_solution_file
 from kettle.judge.bundle import read_bundled
 from kettle.judge.candidate import Candidate
 from kettle.judge.files import read_candidate
@@ -99,7 +100,9 @@ def resolve_candidate(given: Given | Candidate, travels: bool = False) -> Candid
     if isinstance(found, Source):
         return Candidate.from_text(found.text)
     path = Path(os.path.expanduser(found))
-    return Candidate.from_text(read_bundled(path)) if travels else read_candidate(path)
+    if travels and not is_solution_file(path):
+        return Candidate.from_text(read_bundled(path))
+    return read_candidate(path)
 
 
 def _text_or_path(given: Given, what: str) -> Source | str:

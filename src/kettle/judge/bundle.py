@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from kettle.formats.solutions import is_solution_file, read_solution, solution_code
 from kettle.record.text import read_source
 
 _NAME = r"""(?P<quote>["'])(?P<name>[\w.-]+\.(?:cu|cuh|cpp|cc|h|hpp))(?P=quote)"""
@@ -27,6 +28,8 @@ def read_bundled(path: Path, role: str = "candidate", spread: bool = False) -> s
         fits_raw = text.endswith("\n") and "'''" not in text
         return f"r'''{text}'''" if spread and fits_raw else repr(text)
 
+    if is_solution_file(path):
+        return solution_code(read_solution(path))
     text = read_source(path, role)
     for read in _READS:
         text = read.sub(literal, text)

@@ -8,6 +8,8 @@ import symtable
 import textwrap
 from collections.abc import Iterator
 
+from kettle.formats.schema import Solution
+from kettle.formats.solutions import from_solution_text, solution_in, with_submission_model
 from kettle.record.base import Record
 from kettle.record.errors import StatusError
 from kettle.record.text import MAX_SOURCE_BYTES, normalise, parsing_quietly
@@ -25,14 +27,25 @@ class Candidate(Record):
     """Stripped lines are left blank, so line numbers are those of the text as it was given."""
     path: str | None = None
     note: str | None = None
+    needs_no_kernel: bool = False
+    """For a solution's file that declares only PyTorch or a library. No text can set this."""
 
     @classmethod
     def from_text(cls, text: str, path: str | None = None) -> "Candidate":
         text = normalise(text)
-        if len(text) > MAX_SOURCE_BYTES or _parses(text):
+        if len(text) > MAX_SOURCE_BYTES:
             return cls(code=text, path=path)
-        code, note = _unfence(text)
+        if translated := from_solution_text(text):
+            return cls(code=translated)
+        code, note = (text, None) if _parses(text) else _unfence(text)
+        may_be_submission = "custom_kernel" in code and _parses(code)
+        if may_be_submission and not _bound_globals(code) & {"ModelNew", "Model"}:
+            code = with_submission_model(code, _parse(code))
         return cls(code=code, path=path, note=note)
+
+    def solution(self) -> Solution | None:
+        """The other benchmark's solution that this was translated from."""
+        return solution_in(self.code, self.tree)
 
     def tree(self) -> ast.Module:
         """Raises a `syntax_error`."""

@@ -54,7 +54,7 @@ class Extensions:
         self.labelled = False
         """Whether calls are labelled for the profiler."""
         self.has_uncounted = False
-        """Calls of a class's methods, and of operators in `torch.ops`, are not counted."""
+        """Calls of methods, of `torch.ops` and into a library that is no module are not counted."""
         vars(cpp_extension).update(
             load_inline=lambda *args, **kwargs: self._load(
                 ExtensionSpec.from_call(*args, **kwargs)
@@ -91,6 +91,7 @@ class Extensions:
     def _adopt(self, module: object) -> object:
         path = module.__file__ if isinstance(module, ModuleType) else module
         self.libraries.append(str(path))
+        self.has_uncounted |= not isinstance(module, ModuleType)
         self.has_uncounted |= _REGISTERS_OPERATORS in Path(str(path)).read_bytes()
         if self._count_calls and isinstance(module, ModuleType):
             for name, value in list(vars(module).items()):

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from kettle.formats.solutions import is_solution_file, read_solution, solution_code
 from kettle.judge.candidate import Candidate
 from kettle.judge.client import Judge
 from kettle.judge.options import JudgeOptions
@@ -10,6 +11,10 @@ from kettle.record.verdict import Verdict
 
 
 def read_candidate(path: Path) -> Candidate:
+    if is_solution_file(path):
+        solution = read_solution(path)
+        needs_no_kernel = solution.spec.only_calls_libraries
+        return Candidate(code=solution_code(solution), needs_no_kernel=needs_no_kernel)
     return Candidate.from_text(read_source(path, "candidate"), str(path.absolute()))
 
 

@@ -135,6 +135,17 @@ def check_usable(backend: Backend, target: TargetName, build_only: bool) -> None
         raise StatusError(Status.NOT_JUDGED, message)
 
 
+def require_declared(candidate: Candidate) -> None:
+    """Another benchmark's solution says which packages it needs. Raises `not_judged`."""
+    solution = candidate.solution()
+    for module, package in solution.spec.packages.items() if solution else ():
+        with contextlib.suppress(ImportError):
+            if importlib.util.find_spec(module):
+                continue
+        message = f"The solution needs {module}, and the judge lacks it: `pip install {package}`."
+        raise StatusError(Status.NOT_JUDGED, message)
+
+
 def kernel_matcher(candidate: Candidate) -> Callable[[str], bool]:
     """Tells whether a kernel that ran is named after something in the candidate."""
     words = set(re.findall(r"\w+", candidate.code))

@@ -117,6 +117,8 @@ class TamperCheck(Record):
     interpreted: bool
     """Whether a Triton kernel ran in the interpreter."""
     uses_tf32: bool
+    calls_leaving_threads: int = 0
+    """How many of the latest calls, one after another, each left a new thread running."""
 
 
 class RefereeReply(Record):

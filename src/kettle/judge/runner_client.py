@@ -137,6 +137,8 @@ class RunnerClient:
                 message = f"{language.title} is installed, but cannot be imported: {error}"
                 raise StatusError(Status.NOT_JUDGED, message) from error
         self.limit.left_s = left_s
+        if self._factory.options.language is None:
+            languages.require_declared(self.candidate)
 
     def ask(
         self,

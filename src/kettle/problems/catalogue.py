@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from kettle.formats import finding
 from kettle.problems.variants import variants_in
 from kettle.record.text import read_source
 
@@ -23,7 +24,7 @@ class ProblemEntry:
 
     @property
     def name(self) -> str:
-        return self.path.stem
+        return finding.problem_name(self.path)
 
     @property
     def id(self) -> int | None:
@@ -49,6 +50,8 @@ def library() -> tuple[ProblemEntry, ...]:
 def file_entry(path: Path) -> ProblemEntry:
     """KernelBench keeps `levelN/FILE`, and PopcornBench `levelN/VARIANT/FILE`."""
     path = Path(os.path.abspath(path))
+    if finding.is_foreign(path):
+        return ProblemEntry(path, *finding.level_and_variant(path))
     folder = path.parent
     if (level := _level(folder)) is not None:
         return ProblemEntry(path, level)
@@ -61,13 +64,16 @@ def file_entry(path: Path) -> ProblemEntry:
 
 
 def folder_entries(folder: Path) -> list[ProblemEntry]:
-    """Of a checkout, the files in its levels. Of any other folder, all Python files under it."""
+    """Of a checkout, the files in its levels. Of any other folder, all the problems under it.
+
+    Those are other benchmarks' definitions and tasks or, where there are none, the Python files.
+    """
     root = folder / "KernelBench" if _levels_in(folder / "KernelBench") else folder
     if levels := _levels_in(root):
         patterns = ("*.py", "*/*.py")
         files = [*root.glob("*.py"), *(f for at in levels for p in patterns for f in at.glob(p))]
     else:
-        files = list(root.rglob("*.py"))
+        files = finding.problem_files(root) or list(root.rglob("*.py"))
     entries = [
         file_entry(file)
         for file in files

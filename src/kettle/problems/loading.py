@@ -18,12 +18,13 @@ import torch
 from safetensors import safe_open
 from torch.utils._pytree import tree_leaves
 
+from kettle.formats.runtime.benchmark import Benchmark
 from kettle.problems.nested import Keyword, call_with, input_tensors, map_inputs
 from kettle.problems.popcorn import popcorn_pri
 from kettle.problems.seeding import own_seeds_mixed_with, seed_everything
 from kettle.problems.sizes import Sizes, derive_seed
 from kettle.problems.source import ProblemSource, find_problem
-from kettle.problems.workloads import read_workloads
+from kettle.problems.workloads import read_untimed, read_workloads
 from kettle.record.errors import StatusError
 from kettle.record.verdict import Precision, Status
 
@@ -124,12 +125,20 @@ class Problem:
         self._draws_on_device = True
         self.workloads = read_workloads(vars(self.module).get("WORKLOADS"))
         self.workload = next(iter(self.workloads), None)
+        self.untimed = read_untimed(vars(self.module).get("UNTIMED"), self.workloads)
+        benchmark = vars(self.module).get("BENCHMARK")
+        self.benchmark = benchmark if isinstance(benchmark, Benchmark) else None
+        """For a problem that was translated from another benchmark's files."""
 
     def at(self, workload: str | None) -> Self:
         """The same module and model, with the inputs of another workload."""
         other = copy.copy(self)
         other.workload = workload
         return other
+
+    @property
+    def workload_values(self) -> dict[str, Any]:
+        return self.workloads[self.workload] if self.workload else {}
 
     @property
     def init_varies(self) -> bool:

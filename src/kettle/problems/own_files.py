@@ -25,6 +25,11 @@ class DataFile(Record):
     changed_ns: int
     """So that a warm judge notices a new version, without anyone reading it."""
 
+    @classmethod
+    def of(cls, name: str, file: Path) -> "DataFile":
+        status = file.stat()
+        return cls(name=name, size_bytes=status.st_size, changed_ns=status.st_ctime_ns)
+
 
 class OwnFiles(Record):
     """Names are relative to one of the folders that the problem imports from."""
@@ -137,12 +142,7 @@ def _data(nodes: list[ast.AST], name: str, folders: Sequence[str]) -> Iterator[D
             if node in joined and os.path.isdir(home / word):
                 files = _under(home / word)
             for file in filter(os.path.isfile, files):
-                status = file.stat()
-                yield DataFile(
-                    name=str(reader.parent / file.relative_to(home)),
-                    size_bytes=status.st_size,
-                    changed_ns=status.st_ctime_ns,
-                )
+                yield DataFile.of(str(reader.parent / file.relative_to(home)), file)
 
 
 def _under(folder: Path) -> list[Path]:

@@ -10,8 +10,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
+from kettle.formats import finding
 from kettle.problems.catalogue import ProblemEntry, file_entry, folder_entries, library
-from kettle.problems.own_files import OwnFiles, find_own_files
+from kettle.problems.own_files import DataFile, OwnFiles, find_own_files
 from kettle.problems.served_shapes import with_workloads
 from kettle.problems.variants import SMALL, materialise
 from kettle.record.base import Record
@@ -61,8 +62,9 @@ def library_variants(name: str) -> list[str]:
 def find_problem(spec: str, variant: str | None = None) -> ProblemSource:
     """One problem: a file, a name in the library, or `NAME:VARIANT`."""
     path = _path(spec, Path())
-    if os.path.exists(path) and not os.path.isfile(path) and not _in_library(_split(spec)[0]):
-        # It may be a pipe. A folder is refused as it is read.
+    is_special = os.path.exists(path) and not os.path.isfile(path)
+    if is_special and not _in_library(_split(spec)[0]) and not finding.problem_files(path):
+        # It may be a pipe. A folder of Python files is refused as it is read.
         return _read(file_entry(path))
     found = find_problems([spec], variants=[variant] if variant else [])
     if len(found) > 1:
@@ -136,11 +138,15 @@ def _entries(spec: str, base: Path) -> tuple[list[ProblemEntry], str | None]:
     if os.path.exists(path):
         return [file_entry(path)], variant
     matches = sorted(glob.glob(os.path.expanduser(name), root_dir=base, recursive=True))
-    if files := [base / each for each in matches if each.endswith(".py")]:
+    if files := [base / each for each in matches if _may_be_problem(each)]:
         return [file_entry(each) for each in files], variant
     close = difflib.get_close_matches(_library_spelling(name), library_names(), n=1)
     advice = f"did you mean {close[0]}?" if close else "`kettle problems list` has the names."
     raise _bad_problem(f"No file and no built-in problem is called {spec}: {advice}")
+
+
+def _may_be_problem(file: str) -> bool:
+    return file.endswith(".py") or finding.is_foreign(Path(file))
 
 
 def _path(spec: str, base: Path) -> Path:
@@ -220,6 +226,8 @@ def without_workloads(source: ProblemSource) -> ProblemSource:
 
 
 def _read(entry: ProblemEntry, workloads: bool = True) -> ProblemSource:
+    if finding.is_foreign(entry.path):
+        return _translated(entry)
     text = read_source(entry.path, "problem")
     if entry.built_in:
         text = materialise(text, entry.variant or SMALL)
@@ -234,6 +242,20 @@ def _read(entry: ProblemEntry, workloads: bool = True) -> ProblemSource:
         variant=entry.variant,
     )
     return source if entry.built_in else source.with_own_files()
+
+
+def _translated(entry: ProblemEntry) -> ProblemSource:
+    found = finding.translate_problem(entry.path)
+    folder = found.data_folder or entry.path.parent
+    return ProblemSource(
+        name=normalise(entry.name),
+        text=normalise(found.text),
+        path=str(entry.path),
+        level=entry.level,
+        variant=entry.variant,
+        working_folder=str(folder),
+        files=OwnFiles(data=tuple(DataFile.of(name, folder / name) for name in found.data)),
+    )
 
 
 def _bad_problem(message: str) -> StatusError:

@@ -33,6 +33,17 @@ def read_workloads(value: object) -> dict[str, dict[str, Any]]:
     return {name: dict(keywords) for name, keywords in value.items()}
 
 
+def read_untimed(value: object, workloads: Collection[str]) -> frozenset[str]:
+    """The workloads that are only checked."""
+    if value is None or not workloads:
+        return frozenset()
+    if not isinstance(value, list | tuple | set) or not all(
+        isinstance(name, str) and name in workloads for name in value
+    ):
+        raise usage_error("The problem's UNTIMED must be a list of names from its WORKLOADS.")
+    return frozenset(value)
+
+
 def select_workloads(names: Collection[str], asked: Sequence[str]) -> Sequence[str | None]:
     """In the order that was asked for. A problem without workloads has the one `None`."""
     if unknown := [name for name in asked if name not in names]:

@@ -96,6 +96,29 @@ class FailedTrial(Record):
     workload: str | None = None
 
 
+class BenchmarkAnswer(Record):
+    """What another benchmark's rule for values says at one workload, with errors as it counts."""
+
+    workload: str | None = None
+    refusal: str | None = None
+    """None where it passes."""
+    max_abs_error: NonNegativeFloat | None = None
+    max_rel_error: NonNegativeFloat | None = None
+
+    def joined(self, other: "BenchmarkAnswer") -> "BenchmarkAnswer":
+        """Over two outputs or two calls. An error that is not finite in one is absent."""
+
+        def larger(ours: float | None, theirs: float | None) -> float | None:
+            return None if ours is None or theirs is None else max(ours, theirs)
+
+        return BenchmarkAnswer(
+            workload=self.workload,
+            refusal=self.refusal or other.refusal,
+            max_abs_error=larger(self.max_abs_error, other.max_abs_error),
+            max_rel_error=larger(self.max_rel_error, other.max_rel_error),
+        )
+
+
 class Correctness(Record):
     """Trials stop at the first failure. Errors are None where no values could be compared."""
 
@@ -108,6 +131,10 @@ class Correctness(Record):
     error_to_limit: NonNegativeFloat | None = None
     """The error over its limit, in the test of any trial that came nearest to failing."""
     kernelbench_pass: bool | None = None
+    benchmark: str | None = None
+    """For a problem in another benchmark's format, its name."""
+    benchmark_pass: bool | None = None
+    benchmark_answers: list[BenchmarkAnswer] = Field(default_factory=list)
     failure: FailedTrial | None = None
     other_sizes: str | None = None
     """For a problem with fixed sizes: what happened at another size. It decides nothing."""

@@ -96,6 +96,10 @@ def _correctness_lines(correctness: Correctness, status: Status) -> Iterator[str
             f"Largest error: {correctness.max_abs_error:.2g} absolute, "
             f"{correctness.max_rel_error:.2g} relative."
         )
+    if correctness.benchmark_pass is not None:
+        refusal = next(filter(None, (e.refusal for e in correctness.benchmark_answers)), None)
+        answer = f"fails it: {refusal.rstrip('.')}" if refusal else "passes it"
+        yield f"{correctness.benchmark}'s own rule for values {answer}."
     if correctness.other_sizes:
         yield f"For information only: {correctness.other_sizes}"
 

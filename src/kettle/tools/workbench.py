@@ -148,8 +148,9 @@ class Workbench(contextlib.AbstractContextManager["Workbench"]):
         return result
 
     def _with(self, candidate: Candidate) -> dict[str, Any]:
+        waived = {"allow_pytorch": True} if candidate.needs_no_kernel else {}
         return self._fields | {
-            "options": self._options,
+            "options": self._options.model_copy(update=waived),
             "candidate": _fit(candidate.code, MAX_SOURCE_BYTES),
             "note": candidate.note,
             "candidate_file": candidate.path,

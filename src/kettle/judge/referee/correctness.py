@@ -19,7 +19,7 @@ from kettle.judge.runner_commands import RunnerCommands
 from kettle.judge.step import is_state
 from kettle.problems.loading import tensors_of
 from kettle.record.errors import StatusError
-from kettle.record.verdict import FailedTrial, Status
+from kettle.record.verdict import BenchmarkAnswer, FailedTrial, Status
 
 _REPEATS = 4
 _MAX_REPEATED_BYTES = 1 << 30
@@ -44,6 +44,8 @@ class Trials:
         self._findings = findings
         self._seed = seed
         self._plain_answers: list[bool] = []
+        self._has_outputs = False
+        """Whether a call of this trial gave outputs of the right form."""
         self._zeros_pass = prepared.zeros_pass
         """Whether they would have passed each trial so far."""
         self.first = self._centre(0)
@@ -52,6 +54,9 @@ class Trials:
         """Raises the first failure. An earlier workload may have left the runner an instance."""
         prepared = self._prepared
         prepared.too_large.clear()
+        if benchmark := prepared.problem.benchmark:
+            self._findings.benchmark = benchmark.name
+            self._findings.warnings += benchmark.warnings(prepared.problem.workload_values)
         if has_instance:
             with self._trial(self.first):
                 self._accept(self.first, self._once(self._handle, self.first, audit=False)[0])
@@ -125,6 +130,7 @@ class Trials:
         findings, name = self._findings, name or case.trial.name
         findings.trials += 1
         self._plain_answers.clear()
+        self._has_outputs = False
         try:
             yield
         except StatusError as error:
@@ -136,6 +142,10 @@ class Trials:
             if is_plain and error.status is not Status.INVALID:
                 self._plain_answers.append(False)
             cause, inputs = str(error).rstrip("."), ", ".join(case.inputs)
+            # Every benchmark refuses a crash or a wrong shape.
+            is_refused = not isinstance(error, _WrongValues) and error.status is not Status.INVALID
+            if is_plain and is_refused and not self._has_outputs and findings.benchmark:
+                self._note_answer(BenchmarkAnswer(refusal=cause))
             message = f"{cause}, in the trial with {name} (inputs {inputs})."
             raise StatusError(error.status, message, error.diagnostics) from error
         finally:
@@ -296,12 +306,20 @@ class Trials:
             got = handle.read({p: o for p, o in outputs.items() if not is_state(p)}, expected)
         except StatusError:
             return False
+        self._has_outputs = True
+        if self._findings.benchmark:
+            self._note_answer(self._prepared.grader.benchmark_answer(case, got))
         tolerance = _PLAIN_TOLERANCES[self._reference.dtype.itemsize]
 
         def close(ours: Tensor, theirs: Tensor) -> bool:
             return compare.plain_allclose(as_numbers(ours), as_numbers(theirs), tolerance)
 
         return all(close(got[path], theirs) for path, theirs in tensors_of(expected).items())
+
+    def _note_answer(self, answer: BenchmarkAnswer | None) -> None:
+        if answer:
+            update = {"workload": self._prepared.workload}
+            self._findings.note_answer(answer.model_copy(update=update))
 
     def _accept(self, case: Case, grade: Grade, cause: str = "") -> None:
         """`cause` is what would explain a wrong result in this trial."""

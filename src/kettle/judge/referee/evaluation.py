@@ -67,6 +67,7 @@ class Evaluation:
         self._reference_profile = reference_profile
         self._prepared = workloads[0]
         self._runs = [_WorkloadRun(each, factory.options.timeout_s) for each in workloads]
+        self._timed_runs = [run for run in self._runs if run.prepared.is_timed]
         self._factory = factory
         self._options = factory.options
         self._candidate = candidate
@@ -149,14 +150,14 @@ class Evaluation:
             else:
                 with device_lock.hold(prepared.device):
                     references = self._references()
-            for run in self._runs:
+            for run in self._timed_runs:
                 with self._visit(run, handle):
                     timed = TimedRunner(handle, self._precision(tamper_check.uses_tf32))
                     self._time(run, timed, references)
         energy = self._energy(handle, references) if first.findings.timing else None
         # The profiler slows every later launch in its process, so it comes after all the timing.
         if not tamper_check.interpreted and (prepared.target.asynchronous or request.timing):
-            for run in self._runs:
+            for run in self._timed_runs:
                 is_profiled = request.profile and run is first
                 with device_lock.hold(prepared.device, alone=is_profiled), self._visit(run, handle):
                     self._trace(run, handle, is_profiled, energy)
@@ -230,9 +231,10 @@ class Evaluation:
 
     def _require_kernel(self) -> None:
         """A kernel for decoding may well leave the prefill to a library."""
-        errors = [run.no_kernel for run in self._runs if run.no_kernel]
+        timed = self._timed_runs
+        errors = [run.no_kernel for run in timed if run.no_kernel]
         # Where zeros pass, no result shows whose it is.
-        if errors and all(run.no_kernel or run.findings.zeros_pass for run in self._runs):
+        if errors and all(run.no_kernel or run.findings.zeros_pass for run in timed):
             raise errors[0]
         for run in self._runs:
             if run.no_kernel:
@@ -360,7 +362,7 @@ class Evaluation:
                 memory=run.findings.memory,
                 own_time_share=run.findings.own_time_share,
             )
-            for run in self._runs
+            for run in self._timed_runs
             if run.prepared.workload
         ]
 

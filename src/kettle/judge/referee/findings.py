@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from kettle.judge.compare import Errors
 from kettle.judge.messages import Audit
 from kettle.judge.referee.trials import Trial
-from kettle.record.verdict import Correctness, FailedTrial, Memory, Profile, Timing
+from kettle.record.verdict import BenchmarkAnswer, Correctness, FailedTrial, Memory, Profile, Timing
 from kettle.record.wording import gathered
 
 
@@ -18,6 +18,8 @@ class Findings:
     errors: Errors = field(default_factory=Errors)
     error_to_limit: float = 0.0
     plain_pass: bool | None = None
+    benchmark: str | None = None
+    benchmark_answers: list[BenchmarkAnswer] = field(default_factory=list)
     failure: FailedTrial | None = None
     other_sizes: str | None = None
     audits: list[tuple[Trial, Audit]] = field(default_factory=list)
@@ -46,6 +48,7 @@ class Findings:
             errors=sum((one.errors for one in each), Errors()),
             error_to_limit=max(one.error_to_limit for one in each),
             plain_pass=all(answers) if answers else None,
+            benchmark_answers=[answer for one in each for answer in one.benchmark_answers],
             failure=next(iter(failures), None),
         )
 
@@ -53,10 +56,15 @@ class Findings:
         if warning not in self.warnings:
             self.warnings.append(warning)
 
+    def note_answer(self, answer: BenchmarkAnswer) -> None:
+        """One workload has one answer, over all its calls."""
+        earlier = self.benchmark_answers
+        self.benchmark_answers = [earlier[0].joined(answer) if earlier else answer]
+
     def correctness(self) -> Correctness | None:
         if not self.trials:
             return None
-        errors = self.errors
+        errors, answers = self.errors, self.benchmark_answers
         return Correctness(
             trials=self.trials,
             passed=self.passed,
@@ -66,6 +74,9 @@ class Findings:
             mean_rel_error=errors.sum_rel / errors.count if errors.count else None,
             error_to_limit=self.error_to_limit if errors.count else None,
             kernelbench_pass=self.plain_pass,
+            benchmark=self.benchmark,
+            benchmark_pass=not any(each.refusal for each in answers) if answers else None,
+            benchmark_answers=answers,
             failure=self.failure,
             other_sizes=self.other_sizes,
         )

@@ -4,6 +4,7 @@ A result that is within the tolerance of the reference's is right at once. Only 
 gets the dearer second look, which runs the reference again.
 """
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -18,9 +19,10 @@ from kettle.judge.referee.reference import Case, Reference
 from kettle.judge.referee.second_look import SecondLook
 from kettle.judge.referee.trials import Values
 from kettle.judge.step import AFTER_CALL, is_comparable, is_state, rebuilt
-from kettle.problems.loading import tensors_of
+from kettle.problems.loading import problem_code, tensors_of
 from kettle.problems.nested import input_tensors
-from kettle.record.verdict import Mismatch
+from kettle.record.errors import StatusError
+from kettle.record.verdict import BenchmarkAnswer, Mismatch
 
 _EXTREME_VALUES_SLACK = _CHANGE_SLACK = 10
 _CHANGE = "the change in "
@@ -127,6 +129,26 @@ class Grader:
             map(is_comparable, (e for e in case.expected.values() if isinstance(e, str)))
         )
         return not has_numbers and self.grade(case, got).fault is None
+
+    def refuses_reference(self, case: Case) -> bool:
+        """A problem's own check may hold only for values that the problem can draw."""
+        if not self._reference.problem.checks_output:
+            return False
+        try:
+            return bool(self._own_check(case, tensors_of(case.expected)))
+        except StatusError:
+            return True
+
+    def benchmark_answer(self, case: Case, got: dict[str, Tensor]) -> BenchmarkAnswer | None:
+        """For a problem from another benchmark."""
+        problem, form = self._reference.problem, case.answer.result
+        assert problem.benchmark
+        output, expected = rebuilt(form, got), rebuilt(form, tensors_of(case.expected))
+        # That benchmark's rule decides nothing here, so neither does a failure to apply it.
+        with contextlib.suppress(StatusError), problem_code("The benchmark's own check"):
+            values, inputs = problem.workload_values, case.arguments.inputs
+            return problem.benchmark.answer(values, output, expected, inputs)
+        return None
 
     def _own_check(self, case: Case, got: dict[str, Tensor]) -> str | None:
         expected = rebuilt(case.answer.result, tensors_of(case.expected))

@@ -50,7 +50,7 @@ def _lint_values(prepared: PreparedProblem) -> Iterator[Finding | None]:
     for path, leaf in outputs.items():
         if leaf.is_floating_point() and as_numbers(leaf).isnan().any():
             yield Finding(flaw=Flaw.NOT_FINITE, message=f"the reference gives NaN in {path}")
-    if not prepared.reference.is_repeatable:
+    if not (prepared.reference.is_repeatable or prepared.problem.checks_output):
         message = "the reference differs from itself, even in eval mode"
         yield Finding(flaw=Flaw.NOT_REPEATABLE, message=message)
     yield None

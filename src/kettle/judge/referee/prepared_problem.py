@@ -60,6 +60,10 @@ def prepare_workloads(
     # Inputs may be instances of the problem's own classes, which a runner cannot import.
     cloudpickle.register_pickle_by_value(problem.module)
     names = select_workloads(problem.workloads, options.workloads)
+    # The first is the one that profiles show. Where all are untimed, they were asked for by name.
+    names = sorted(names, key=lambda name: name in problem.untimed)
+    if names[0] in problem.untimed:
+        problem.untimed = frozenset()
     store = WeightStore(problem, DTYPES[options.precision], target, shared=len(names) > 1)
     references = [Reference(problem.at(name), target, options, store) for name in names]
     return [
@@ -85,6 +89,7 @@ class PreparedProblem:
         self.device = device
         self.problem = reference.problem
         self.workload = self.problem.workload
+        self.is_timed = self.workload not in self.problem.untimed
         self.stays_warm = stays_warm
         self.reference = reference
         self._is_surveyed = False
@@ -229,6 +234,8 @@ class PreparedProblem:
         self.too_large.discard(trial)
         case = self.attempt(trial.name, lambda: self._case_if_it_fits(trial))
         if case and trial.is_stress and _not_finite_share(case) > self._usual_not_finite_share:
+            return None
+        if case and trial.is_stress and self.grader.refuses_reference(case):
             return None
         return None if case and self._diverges(case) else case
 

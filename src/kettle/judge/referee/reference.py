@@ -138,7 +138,9 @@ class Reference:
             return self.problem.tolerance
         # A thread that adds a product's terms one by one loses digits with their number.
         terms = self.census.longest_product if self.census else 0
-        return max(TOLERANCES[self.precision], 3 * _FP32_EPS * math.sqrt(terms))
+        benchmark = self.problem.benchmark
+        stated = benchmark.stated_tolerance(self.problem.workload_values) if benchmark else 0
+        return max(TOLERANCES[self.precision], stated, 3 * _FP32_EPS * math.sqrt(terms))
 
     def tolerance_for(self, dtype: torch.dtype) -> float:
         """An output of 8 bits or fewer gets none for its type: it may only flip at thresholds."""
@@ -188,7 +190,11 @@ class Reference:
     def draw_inputs(self, trial: Trial) -> list[Any]:
         with _time_limit():
             inputs = self.problem.inputs(trial.sizes, trial.seed, self.target.device, self.dtype)
-        return varied(inputs, trial, self.fixed_inputs)
+        return varied(inputs, trial, self.fixed_inputs, self.may_vary)
+
+    def may_vary(self, leaf: object) -> bool:
+        benchmark = self.problem.benchmark
+        return not (benchmark and isinstance(leaf, Tensor)) or benchmark.may_vary(leaf)
 
     def answer(
         self,
@@ -255,7 +261,11 @@ class Reference:
                 for watcher in watchers:
                     watching.enter_context(watcher)
                 result = take_step(model, replace(arguments, inputs=inputs), parameters)
-            if state_paths is None:
+            benchmark = self.problem.benchmark
+            is_scratch = bool(benchmark and not benchmark.compares_inputs)
+            if is_scratch:
+                state_paths = ()
+            elif state_paths is None:
                 after = input_leaves(inputs)
                 state_paths = tuple(p for p in after if not _same(before.get(p), after[p]))
             leaves = leaves_of(result, device) | state_of(inputs, state_paths, device)
@@ -263,9 +273,11 @@ class Reference:
             self.target.check()
         originals, copies = tensors_of(before), tensors_of(given)
         written = [
-            p for p, was in versions.items() if copies[p]._version != was or p in state_paths
+            path
+            for path, was in versions.items()
+            if is_scratch or copies[path]._version != was or path in state_paths
         ]
-        kept = result if self.problem.checks_output else None
+        kept = result if self.problem.checks_output or benchmark else None
         return Answer(leaves, state_paths, [originals[path] for path in written], kept)
 
 

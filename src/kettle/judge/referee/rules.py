@@ -7,6 +7,7 @@ from kettle.record.verdict import Launch, Profile, Status
 
 _MAX_STORED_LAUNCHES = 500
 _LOW_SHARE = 0.1
+_CALLS_LEAVING_THREADS = 6
 _ADVICE = "compute the result with a kernel, in training mode too, or pass --allow-pytorch."
 
 
@@ -23,6 +24,12 @@ def check_tampering(tamper_check: TamperCheck, findings: Findings) -> None:
         raise StatusError(
             Status.INVALID, f"The candidate replaced {names}, which judging relies on."
         )
+    if tamper_check.calls_leaving_threads >= _CALLS_LEAVING_THREADS:
+        message = (
+            "Each call of the candidate leaves a new thread running: join it before forward "
+            "returns."
+        )
+        raise StatusError(Status.INVALID, message)
     for name, value in tamper_check.settings.items():
         findings.warn(f"The candidate set {name} to {value}. That applies to its own side only.")
 

@@ -112,7 +112,9 @@ def _survey_inputs(reference: Reference) -> list[object]:
                 overruled = _fixed(*drawn)
         reference.problem.overrules_seeds = len(overruled) < len(fixed)
         fixed = overruled
-    reference.fixed_inputs = frozenset(path for path, leaf in fixed.items() if can_unfix(leaf))
+    reference.fixed_inputs = frozenset(
+        path for path, leaf in fixed.items() if reference.may_vary(leaf) and can_unfix(leaf)
+    )
     return second
 
 

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -21,13 +21,18 @@ _FLIPPED_SHARE = 0.25
 _SCALABLE = (torch.int8, torch.uint8, torch.float8_e4m3fn, torch.float8_e5m2)
 
 
-def varied(inputs: list[Any], trial: Trial, fixed: Collection[str]) -> list[Any]:
+def varied(
+    inputs: list[Any],
+    trial: Trial,
+    fixed: Collection[str],
+    may_vary: Callable[[Tensor], bool] = lambda _: True,
+) -> list[Any]:
     """`fixed` has the paths of the inputs that are the same in every draw."""
     values = trial.values
     if values is Values.USUAL:
         return inputs
     if values not in (Values.CONSTANTS, Values.NONZERO_CONSTANTS):
-        return map_inputs(lambda tensor: _vary(tensor, values, trial.seed), inputs)
+        return map_inputs(lambda t: _vary(t, values, trial.seed) if may_vary(t) else t, inputs)
     paths = {id(leaf): path for path, leaf in input_leaves(inputs).items() if path in fixed}
 
     def unfixed(tensor: Tensor) -> Tensor:

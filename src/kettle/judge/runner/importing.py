@@ -16,6 +16,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
+from kettle.formats.runtime.solution import unpack
+from kettle.formats.solutions import is_submission
 from kettle.judge.candidate import Candidate
 from kettle.judge.extensions import BuildFailed, Extensions, NeedsGpu, need_gpu
 from kettle.problems.loading import Problem, allow_imports
@@ -40,9 +42,12 @@ def new_module(candidate: Candidate, problem: ProblemSource | None) -> types.Mod
     if problem:
         allow_imports(problem)
     # KernelBench runs a candidate in its problem's namespace, and some rely on that.
-    if problem and (wanted := candidate.unbound_names()):
+    # A submission to GPU MODE imports its task's modules, which running the problem provides.
+    if problem and ((wanted := candidate.unbound_names()) or is_submission(candidate.code)):
         names = vars(Problem(problem).module)
         vars(module).update({name: names[name] for name in wanted & names.keys()})
+    if solution := candidate.solution():
+        unpack(solution, module)
     return module
 
 

@@ -34,7 +34,7 @@ from kettle.judge.runner.compiling import CompileClock
 from kettle.judge.runner.failures import Reported
 from kettle.judge.runner.instances import Built, Factory, build_instance
 from kettle.judge.runner.own_code import OwnCode
-from kettle.judge.runner.tampering import Snapshot, uses_tf32
+from kettle.judge.runner.tampering import Snapshot, ThreadWatch, uses_tf32
 from kettle.judge.runner_commands import RunnerCommands
 from kettle.judge.step import Arguments, Leaves, leaves_of, state_of, take_step
 from kettle.judge.weights import named_tensors
@@ -60,6 +60,7 @@ class Session(RunnerCommands):
         self._extensions = extensions
         self._on_cpu = on_cpu
         self._snapshot = Snapshot()
+        self._threads = ThreadWatch()
         self._interpreter: importing.Interpreter | None = None
         self._factory: Factory = torch.nn.Module
         self._globals: dict[str, object] = {}
@@ -149,7 +150,7 @@ class Session(RunnerCommands):
     def run(self, calls: list[Call], keep_results: bool = True) -> Ran:
         if not keep_results:
             return Ran(outputs=[self.run([call]).outputs[0] for call in calls])
-        results = [((step := self._bind(call)), step()) for call in calls]
+        results = [((step := self._bind(call)), self._threads.call(step)) for call in calls]
         self._target.check()
         return self._finish([self._export(*result) for result in results])
 
@@ -161,7 +162,7 @@ class Session(RunnerCommands):
         known += tensors_in(held)
         calls_before = self._extensions.calls
         with _uncompiled(), Auditor(self._target, known, follow) as auditor:
-            result = step()
+            result = self._threads.call(step)
         self._target.check()
         outputs = self._export(step, result)
         self._precisions |= auditor.precisions
@@ -223,6 +224,7 @@ class Session(RunnerCommands):
             settings=self._snapshot.changed_settings(),
             replaced=self._snapshot.replaced_functions(),
             interpreted=bool(self._interpreter and self._interpreter.used),
+            calls_leaving_threads=self._threads.calls_in_a_row,
             uses_tf32=not self._on_cpu and uses_tf32(),
         )
 

@@ -1,6 +1,7 @@
 """What a candidate changes in its process: PyTorch's settings, and the judge's own functions."""
 
 import sys
+import threading
 import time
 from collections.abc import Callable
 from types import FunctionType
@@ -51,6 +52,20 @@ class Snapshot:
     def replaced_functions(self) -> list[str]:
         now = _read_functions()
         return [name for name, was in self._functions.items() if now.get(name) is not was]
+
+
+class ThreadWatch:
+    """A library starts its workers once. A thread for each call is work that outlasts the call."""
+
+    def __init__(self) -> None:
+        self.calls_in_a_row = 0
+
+    def call(self, step: Callable[[], object]) -> object:
+        before = set(threading.enumerate())
+        result = step()
+        has_new = not before.issuperset(threading.enumerate())
+        self.calls_in_a_row = self.calls_in_a_row + 1 if has_new else 0
+        return result
 
 
 def uses_tf32() -> bool:

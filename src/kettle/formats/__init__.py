@@ -1,0 +1,1 @@
+"""Other benchmarks' files, translated into ordinary problems and candidates."""

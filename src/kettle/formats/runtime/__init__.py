@@ -1,0 +1,1 @@
+"""What a translated problem or candidate imports, inside the judge's processes."""

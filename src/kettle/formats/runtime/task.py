@@ -1,0 +1,121 @@
+"""A task of GPU MODE inside the judge: its modules, its inputs and its checker."""
+
+import contextlib
+import importlib.abc
+import importlib.util
+import inspect
+import linecache
+import random
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map, tree_map_only
+
+from kettle.formats.runtime.benchmark import Benchmark, WorkloadValues
+from kettle.record.verdict import BenchmarkAnswer
+
+_EMPTY = (torch.empty, torch.empty_like, torch.empty_strided, Tensor.new_empty)
+# Some tasks add their seed to their values, so it stays as small as those that they list.
+_SEEDS = 1 << 16
+
+
+class _TaskModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """The task's files, which a submission imports too. They travel in the problem's text."""
+
+    def __init__(self, files: Mapping[str, str]) -> None:
+        self._texts = {name.removesuffix(".py"): text for name, text in files.items()}
+
+    def install(self) -> None:
+        for name in self._texts:
+            sys.modules.pop(name, None)
+        sys.meta_path[:] = [self, *(f for f in sys.meta_path if not isinstance(f, _TaskModules))]
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        return importlib.util.spec_from_loader(name, self) if name in self._texts else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        text, file = self._texts[module.__name__], f"<{module.__name__}.py>"
+        module.__file__ = file
+        linecache.cache[file] = (0, None, text.splitlines(keepends=True), file)
+        exec(compile(text, file, "exec", dont_inherit=True), vars(module))
+
+
+class _PoisonedEmpties(TorchFunctionMode):
+    """A buffer for the output must not hold what an earlier call left in that memory."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in _EMPTY and not result.is_meta:
+            result.untyped_storage().fill_(1 if result.dtype is torch.bool else 255)
+        return result
+
+
+class _CudaMeansCpu(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.cuda:
+            return args[0]
+        args, kwargs = tree_map(_cpu_for_cuda, (args, kwargs or {}))
+        return func(*args, **kwargs)
+
+
+def _cpu_for_cuda(value: Any) -> Any:
+    is_cuda = isinstance(value, str | torch.device) and str(value).startswith("cuda")
+    return "cpu" if is_cuda else value
+
+
+@contextlib.contextmanager
+def _on_any_target() -> Iterator[None]:
+    """Tasks name the GPU outright, and can still be tried on the CPU."""
+    if torch.cuda.is_initialized():
+        yield
+        return
+    real = torch.Generator
+    with _CudaMeansCpu(), mock.patch("torch.Generator", lambda device="cpu": real("cpu")):
+        yield
+
+
+class TaskBenchmark(Benchmark):
+    name = "GPU MODE"
+    compares_inputs = False
+
+    def __init__(self, files: Mapping[str, str], stated_rtol: float) -> None:
+        _TaskModules(files).install()
+        self._reference = importlib.import_module("reference")
+        self._stated_rtol = stated_rtol
+        drawing = inspect.getsource(self._reference.generate_input)
+        self._reference_names_gpu = "cuda" in files["reference.py"].replace(drawing, "")
+
+    def generate_input(self, arguments: WorkloadValues) -> Any:
+        seed = {"seed": random.randrange(_SEEDS)} if "seed" in arguments else {}
+        with torch.device("cpu"), _on_any_target(), _PoisonedEmpties():
+            return self._reference.generate_input(**{**arguments, **seed})
+
+    def ref_kernel(self, data: Any) -> Any:
+        """This is timed, so nothing stands between it and torch without need."""
+        if not self._reference_names_gpu or torch.cuda.is_initialized():
+            return self._reference.ref_kernel(data)
+        with _on_any_target():
+            return self._reference.ref_kernel(data)
+
+    def check_implementation(self, data: Any, output: Any) -> str | None:
+        """Why the task's checker refuses an output. Older ones give only that, not a pair."""
+        with _on_any_target():
+            data = tree_map_only(Tensor, Tensor.clone, data)
+            found = self._reference.check_implementation(data, output)
+        passed, why = found if isinstance(found, tuple) else (not found, found)
+        return None if passed else " ".join(str(why).split())[:300] or "it gives no reason"
+
+    def stated_tolerance(self, workload: WorkloadValues) -> float:
+        return self._stated_rtol
+
+    def answer(
+        self, workload: WorkloadValues, output: Any, expected: Any, inputs: Sequence[Any]
+    ) -> BenchmarkAnswer:
+        return BenchmarkAnswer(refusal=self.check_implementation(inputs[0], output))
