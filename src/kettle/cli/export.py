@@ -22,6 +22,12 @@ def export(
             metavar="DIR", help="Write the submitted kernels there, as .py files, instead."
         ),
     ] = None,
+    traces: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Add solutions and traces to this FlashInfer dataset instead."
+        ),
+    ] = None,
     correct: Annotated[
         bool, typer.Option("--correct", help="Only episodes whose submission is correct.")
     ] = False,
@@ -45,6 +51,7 @@ def export(
     ] = "object",
 ) -> None:
     """Write a run's episodes as chat-format JSONL, for fine-tuning, or its kernels as files."""
+    from kettle.compat.traces import export_traces
     from kettle.record.folder import RunFolder
     from kettle.serve.rl.export import Export, Selection, save
 
@@ -52,7 +59,11 @@ def export(
     job = Export(RunFolder(folder), selection, arguments)
     if kernels and out:
         raise typer.BadParameter("--kernels and --out exclude each other; give one")
-    if kernels:
+    if traces and (kernels or out):
+        raise typer.BadParameter("--traces excludes --kernels and --out; give one")
+    if traces:
+        show(export_traces(job.episodes(submitted=True), traces.expanduser()), err=True)
+    elif kernels:
         job.save_kernels(kernels)
     elif out is None or str(out) == "-":
         sys.stdout.writelines(job.lines())

@@ -375,10 +375,8 @@ class Evaluation:
         if (mean := geomean_of(timings)) is None:
             return f"{summary}."
         speedup = format_ratio(mean.speedup)
-        if runs[1:]:
-            least, slowest = min(
-                zip((each.speedup for each in timings), range(len(runs)), strict=True)
-            )
+        if timings[1:]:
+            least, slowest = min((each.speedup, n) for n, each in enumerate(timings))
             return (
                 f"{summary}: a speedup of {speedup} in the geometric mean, and the least is "
                 f"{format_ratio(least)} at {runs[slowest].prepared.workload}."
