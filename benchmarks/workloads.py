@@ -41,27 +41,36 @@ def resident_mib() -> float:
     return max(sizes) / 2**20
 
 
-def measure(judge: Judge, arguments: argparse.Namespace, count: int, timing: bool) -> float:
-    """The median time of a problem's first verdict, which has to prepare every workload."""
-    times_s, target, runs, final = [], arguments.target, arguments.runs, not arguments.practice
-    for run in range(runs):
-        text = PROBLEM.format(tokens=TOKENS[target], count=count) + f"# {timing} {run}\n"
-        judge.take_up(
-            ProblemSource(name="norm", text=text), JudgeOptions(target=target, allow_pytorch=True)
-        )
-        started_s = time.monotonic()
-        verdict = judge.check(CANDIDATE, CheckRequest(seed=run, timing=timing, final=final))
-        times_s.append(time.monotonic() - started_s)
+def cpu_s() -> float:
+    """Of all the judge's processes, those that have ended too. Other load hardly changes it."""
+    total_s = 0.0
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            total_s += sum(child.cpu_times()[:4])
+    return total_s
+
+
+def measure(
+    judge: Judge, arguments: argparse.Namespace, count: int, timing: bool
+) -> tuple[float, float]:
+    """The wall and CPU time of a problem's first verdict, which has to prepare every workload."""
+    options, samples = JudgeOptions(target=arguments.target, allow_pytorch=True), []
+    for run in range(arguments.runs):
+        text = PROBLEM.format(tokens=TOKENS[arguments.target], count=count)
+        judge.take_up(ProblemSource(name="norm", text=f"{text}# {timing} {run}\n"), options)
+        request = CheckRequest(seed=run, timing=timing, final=not arguments.practice)
+        started_s, used_s = time.monotonic(), cpu_s()
+        verdict = judge.check(CANDIDATE, request)
+        samples.append((time.monotonic() - started_s, cpu_s() - used_s))
         if len(verdict.workloads) != count:
             raise SystemExit(verdict.message)
-    median_s = statistics.median(times_s)
+    wall_s, used_s = map(statistics.median, zip(*samples, strict=True))
     print(
         f"{count:3} workloads, {'timed' if timing else 'checked'} on {verdict.device}: "
-        f"{median_s:.1f} s ({min(times_s):.1f} to {max(times_s):.1f}, {runs} runs), "
-        f"{median_s / count:.2f} s each, referee {resident_mib():.0f} MiB on the host",
+        f"{wall_s:.1f} s, {used_s:.1f} s of CPU time, referee {resident_mib():.0f} MiB on the host",
         flush=True,
     )
-    return median_s
+    return wall_s, used_s
 
 
 def main() -> None:
@@ -73,8 +82,12 @@ def main() -> None:
     with Judge(None, JudgeOptions(target=arguments.target)) as judge:
         assert judge.device
         for timing in (False, True):
-            few_s, many_s = (measure(judge, arguments, count, timing) for count in (5, 50))
-            print(f"Ten times the workloads take {many_s / few_s:.1f} times as long.", flush=True)
+            few, many = (measure(judge, arguments, count, timing) for count in (5, 50))
+            print(
+                f"Ten times the workloads take {many[0] / few[0]:.1f} times as long, and "
+                f"{many[1] / few[1]:.1f} times the CPU time.",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -101,7 +101,7 @@ def names(module):
     for name in module.__all__:
         value, path = getattr(module, name), f"{module.__name__}.{name}"
         yield path
-        if hasattr(value, "model_fields") or value is kettle.Status:
+        if hasattr(value, "model_fields") or value is kettle.Status or not callable(value):
             continue
         yield from arguments(value, path)
         if dataclasses.is_dataclass(value):

@@ -148,7 +148,7 @@ def _input_facts(task: Task) -> Iterator[str]:
     elif len(task.workloads) > 1:
         yield (
             f"One instance of `ModelNew` must be right at each of {len(task.workloads)} workloads, "
-            "and is scored by the geometric mean of its speedups at them."
+            "and is scored by the geometric mean of its speedups."
         )
     for name, inputs in itertools.islice(task.workloads.items(), _MOST_WORKLOADS):
         yield f"Inputs of the workload {name}: {', '.join(inputs) or 'none'}"

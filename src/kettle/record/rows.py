@@ -209,11 +209,12 @@ def _add_times(row: EpisodeRow, verdict: Verdict, basis: Basis) -> None:
     found = speedup_of(verdict, basis)
     row.speedup, row.median_us = value_of(found), time_us(verdict, basis.clock)
     row.no_speedup = found.reason if isinstance(found, Absent) else None
-    row.workloads = [
-        (each.name, value_of(speedup_in(timing, basis)), mean_us([timing.candidate], basis.clock))
+    timed = {
+        each.name: (value_of(speedup_in(timing, basis)), mean_us([timing.candidate], basis.clock))
         for each in verdict.workloads
         if (timing := each.timing)
-    ]
+    }
+    row.workloads = [(name, *timed.get(name, (None, None))) for name, _, _ in row.workloads]
 
 
 def outcome_of(episode: Episode) -> str:
