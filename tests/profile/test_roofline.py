@@ -44,13 +44,32 @@ def test_the_precision_moves_the_ridge():
 
 def test_a_call_that_beats_the_roof_has_no_score():
     beaten = roof(10**12, 0, 10**6, 100)
-    assert (beaten.sol_pct, beaten.tflops) == (None, None)
+    assert (beaten.least_us, beaten.sol_pct, beaten.tflops) == (None, None, None)
+
+
+def test_fp32_products_may_be_split_over_tensor_cores():
+    """The scan at production size, which our kernel does in 1.88 ms."""
+    scan = roof(2 * 8 * 4096 * 2048 * 2080, 7 * 10**9, 554 * 10**6, 1880)
+    assert scan.least_us == pytest.approx(783, abs=1)
+
+
+def test_fp8_products_and_an_output_that_stays_in_l2_lower_the_floor():
+    def least_us(**counts):
+        work = Work(**{"product_flops": 0, "other_flops": 0, "moved_bytes": 8 * 10**7, **counts})
+        return roofline(work, times(10**6, precision="fp16"), PEAKS, None).least_us
+
+    assert least_us(written_bytes=4 * 10**7) == pytest.approx(least_us() / 2)
+    narrow = least_us(product_flops=10**12, byte_product_flops=10**12)
+    assert narrow == pytest.approx(least_us(product_flops=10**12) / 2)
+    bytes_ = torch.ones(32, 32, dtype=torch.int8)
+    work = count_work(lambda: torch._int_mm(bytes_, bytes_), [bytes_])
+    assert (work.byte_product_flops, work.written_bytes) == (2 * 32**3, 4 * 32**2)
 
 
 @given(COUNTS, COUNTS, st.integers(1, 10**12), st.floats(1, 1e7))
 def test_a_slower_call_never_scores_higher(products, others, moved_bytes, median_us):
     fast, slow = (roof(products, others, moved_bytes, median_us * k) for k in (1, 2))
-    assert fast.least_us == slow.least_us
+    assert fast.least_us is None or slow.least_us == fast.least_us <= median_us
     assert fast.sol_pct is None or slow.sol_pct < fast.sol_pct <= 100
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-from kettle.profile.bounds import bounded
 from kettle.record.folder import RunFolder
 from kettle.record.log import read_episode
 from kettle.sweep.config import read_config
@@ -53,9 +52,8 @@ def test_the_example_runs_with_no_key(tmp_path):
     verdict = episode.submission.verdict
     assert verdict.status == "correct"
     # A CPU's peaks are measured, and a call can beat those that were measured under load.
-    share = verdict.profile.roofline.least_us / verdict.timing.candidate.median_us
-    assert share > 0
-    assert verdict.profile.roofline.sol_pct == pytest.approx(bounded(100 * share))
+    roof, median_us = verdict.profile.roofline, verdict.timing.candidate.median_us
+    assert roof.sol_pct == (roof.least_us and pytest.approx(100 * roof.least_us / median_us))
     replies = "".join(result.text for turn in episode.turns for _, result in turn.answered())
     seeds = {episode.header.judge["seed"], *(each.verdict.seed for each in episode.attempts)}
     assert not any(str(seed) in replies for seed in seeds - {None})

@@ -53,6 +53,20 @@ def test_peaks_agree_with_the_h100_datasheet():
     assert peaks.dense_tflops((1, 0), 1, 1) == {}
 
 
+@pytest.mark.parametrize(
+    ("name", "chip", "fp32", "bf16"),
+    [
+        ("NVIDIA GeForce RTX 3090", ((8, 6), 82, 1695), 35.6, 71),
+        ("NVIDIA GeForce RTX 4090", ((8, 9), 128, 2520), 82.6, 165.2),
+        ("NVIDIA GeForce RTX 5090", ((12, 0), 170, 2407), 104.8, 209.5),
+        ("NVIDIA L40S", ((8, 9), 142, 2520), 91.6, 362),
+    ],
+)
+def test_only_a_geforce_has_half_the_tensor_rate(name, chip, fp32, bf16):
+    rates = peaks.dense_tflops(*chip, name)
+    assert (rates["fp32"], rates["bf16"]) == pytest.approx((fp32, bf16), rel=0.02)
+
+
 @given(st.floats(50, 700), st.floats(0, 0.1))
 def test_power_does_not_depend_on_where_the_window_falls(watts, phase_s):
     moments_s = [phase_s + 0.013 * number for number in range(92)]

@@ -52,7 +52,7 @@ def advise(profile: Profile, times: Times, device: Device, code: str) -> list[Hi
                 line = kernel.lines.get(blame) or start
                 leads.append(_Lead(kind, share * kernel.time_us, f"{name}: {evidence}", line))
     roof = profile.roofline
-    floor_us = roof.least_us if roof and roof.sol_pct is not None else 0.0
+    floor_us = (roof and roof.least_us) or 0.0
     best: dict[str, Hint] = {}
     for lead in sorted(leads, key=lambda lead: -lead.win_us):
         win_us = min(lead.win_us, times.median_us - floor_us)
@@ -107,7 +107,7 @@ def _symptoms(kernel: KernelCounters, profile: Profile) -> Iterator[tuple[str, f
         yield "memory_latency", spare * share, evidence, "time"
     roof, pct = profile.roofline, kernel.fp32_pipe_pct or 0
     busy_us = kernel.time_us * pct / 100
-    if roof and busy_us > 10 * roof.least_us:
+    if roof and roof.least_us and busy_us > 10 * roof.least_us:
         evidence = (
             f"its FP32 pipe works for {format_us(busy_us)}, and the whole problem needs "
             f"{format_us(roof.least_us)}"
@@ -147,7 +147,7 @@ def _whole_call(profile: Profile, times: Times, device: Device) -> Iterator[_Lea
         evidence = f"the launches beside the longest take {format_us(rest_us)}"
         yield _Lead("fusion", rest_us / 2, evidence)
     roof = profile.roofline
-    if roof and not profile.kernels and profile.own_us > 2 * roof.least_us:
+    if roof and roof.least_us and not profile.kernels and profile.own_us > 2 * roof.least_us:
         evidence = (
             f"its own code takes {format_us(profile.own_us)}, and the problem needs "
             f"{format_us(roof.least_us)}"

@@ -29,7 +29,7 @@ _SANITIZER_S = 30
 _RAN = (Status.CORRECT, Status.INCORRECT, Status.RUNTIME_ERROR, Status.INVALID)
 _BEATS_THE_ROOF = (
     "the call beats the peaks for the reference's work, so it does less, hits caches or has "
-    "faster arithmetic, such as tensor cores for fp32"
+    "faster arithmetic than kettle knows of"
 )
 
 

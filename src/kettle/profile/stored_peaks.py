@@ -19,15 +19,16 @@ def stored_peaks(device: Device) -> Peaks | None:
 
 
 def measured_peaks(judge: Judge) -> Peaks:
-    """Measures them unless they are stored."""
+    """Measures them unless they are stored. Those from a busy machine serve only this once."""
     if peaks := stored_peaks(judge.device):
         return peaks
     peaks = judge.measure_peaks()
-    with contextlib.suppress(OSError):
-        replace_file(_path(judge.device), peaks.model_dump_json().encode())
+    if not peaks.under_load:
+        with contextlib.suppress(OSError):
+            replace_file(_path(judge.device), peaks.model_dump_json().encode())
     return peaks
 
 
 def _path(device: Device) -> Path:
     key = hashlib.sha256(device.model_dump_json().encode()).hexdigest()[:16]
-    return cache_folder() / "peaks" / f"{key}.json"
+    return cache_folder() / "idle-peaks" / f"{key}.json"

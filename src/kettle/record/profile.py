@@ -53,6 +53,10 @@ class Work(Record):
     other_flops: NonNegativeInt
     moved_bytes: NonNegativeInt
     """What it uses of the inputs and weights, read once, and the outputs, written once."""
+    written_bytes: NonNegativeInt = 0
+    """The part of `moved_bytes` that is written."""
+    byte_product_flops: NonNegativeInt = 0
+    """The part of `product_flops` whose operands have one byte, as in fp8."""
 
     @property
     def flops(self) -> int:
@@ -64,6 +68,10 @@ class Peaks(Record):
     tflops: dict[str, PositiveFloat]
     launch_us: PositiveFloat
     """The device's time for the smallest kernel."""
+    l2_bytes: NonNegativeInt = 0
+    """A call can end with this much of its output still in the cache."""
+    under_load: bool = False
+    """Other programs used the device while these were measured, so they may be too low."""
 
 
 class Roofline(Record):
@@ -77,7 +85,8 @@ class Roofline(Record):
     """FLOPs for each byte, as is `ridge`."""
     ridge: PositiveFloat
     bound: Bound
-    least_us: PositiveFloat
+    least_us: PositiveFloat | None
+    """None where the candidate took less, which shows that it is no floor."""
     attainable_us: PositiveFloat | None = None
     """The least time at the measured peaks, where `least_us` is at the datasheet's."""
     sol_pct: Percent | None = None

@@ -8,6 +8,7 @@ import torch
 from kettle.problems.loading import DTYPES
 from kettle.record.profile import Peaks
 from kettle.targets.base import Target
+from kettle.targets.load import LoadMeter
 
 _SAMPLES = 7
 # Products grow until one takes this long, as small ones do not fill the device.
@@ -16,11 +17,14 @@ _LEAST_PRODUCT_US, _LARGEST_SIDE = 4000, 8192
 
 def measure_peaks(target: Target) -> Peaks:
     """The best of several tries, on random values: zeros run faster than real data."""
-    word = torch.zeros(1, device=target.device)
+    word, on_host = torch.zeros(1, device=target.device), not target.asynchronous
+    target.synchronize()
+    meter, was_busy = LoadMeter(), target.is_busy()
     return Peaks(
         bandwidth_gb_s=max(_bandwidth_gb_s(target, size) for size in target.probe_sizes_bytes),
         tflops={name: _tflops(target, dtype) for name, dtype in DTYPES.items()},
         launch_us=_best_us(target, word.zero_),
+        under_load=was_busy or target.is_busy() or bool(on_host and meter.busy_cores()),
     )
 
 

@@ -53,7 +53,7 @@ class CudaTarget(Target):
                 cuda_driver.attribute(_MEMORY_CLOCK_KHZ) / 1e3, cuda_driver.attribute(_BUS_BITS)
             ),
             dense_tflops=peaks.dense_tflops(
-                (card.major, card.minor), card.multi_processor_count, self._clock_mhz
+                (card.major, card.minor), card.multi_processor_count, self._clock_mhz, card.name
             ),
             details={
                 "Shared memory": f"{format_bytes(card.shared_memory_per_block)} a block, or "

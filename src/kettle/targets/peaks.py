@@ -10,15 +10,20 @@ _FLOPS_PER_CYCLE = {
     (8, 9): {"fp32": 256, "tf32": 512, "fp16": 1024, "bf16": 1024, "fp8": 2048},
     (9, 0): {"fp32": 256, "tf32": 2048, "fp16": 4096, "bf16": 4096, "fp8": 8192},
     (10, 0): {"fp32": 256, "tf32": 4096, "fp16": 8192, "bf16": 8192, "fp8": 16384},
+    (12, 0): {"fp32": 256, "tf32": 512, "fp16": 1024, "bf16": 1024, "fp8": 2048},
 }
+# A GeForce card's tensor cores run at half the rate when they sum in fp32.
+_GEFORCE_SHARE = 0.5
 
 
 def dense_tflops(
-    capability: tuple[int, int], multiprocessors: int, clock_mhz: float
+    capability: tuple[int, int], multiprocessors: int, clock_mhz: float, name: str = ""
 ) -> dict[str, float]:
     """Empty for an architecture that is not known here."""
+    tensor_share = _GEFORCE_SHARE if "GeForce" in name else 1
+    cycles = multiprocessors * clock_mhz / 1e6
     return {
-        precision: round(flops * multiprocessors * clock_mhz / 1e6, 1)
+        precision: round(flops * cycles * (1 if precision == "fp32" else tensor_share), 1)
         for precision, flops in _FLOPS_PER_CYCLE.get(capability, {}).items()
     }
 

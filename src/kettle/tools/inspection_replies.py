@@ -90,4 +90,7 @@ def describe_peaks(peaks: Peaks, device: Device) -> str:
         rate = beside(tflops, device.dense_tflops.get(precision), "TFLOP/s")
         ridge = tflops * 1e3 / peaks.bandwidth_gb_s
         lines.append(f"{precision} products: {rate}, ridge at {ridge:.1f} FLOP/B")
-    return "\n".join([*lines, f"The smallest kernel: {format_us(peaks.launch_us)}"])
+    lines.append(f"The smallest kernel: {format_us(peaks.launch_us)}")
+    if peaks.under_load:
+        lines.append("Other programs were running, so these may be too low. They are not kept.")
+    return "\n".join(lines)

@@ -42,7 +42,7 @@ class _Counter(OperatorWatcher):
         self._sizes = {address_of(t): t.untyped_storage().nbytes() for t in sources if is_plain(t)}
         self._read = dict.fromkeys(self._sizes, 0)
         self._written = dict.fromkeys(self._sizes, 0)
-        self._product_flops = self._other_flops = 0
+        self._product_flops = self._byte_product_flops = self._other_flops = 0
 
     def watch(self, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         result = func(*args, **kwargs)
@@ -57,6 +57,7 @@ class _Counter(OperatorWatcher):
             self._written[address] += _distinct_bytes(made[0])
         if len(given) > 1 and (flops := _product_flops(func, name, args, made[0])):
             self._product_flops += flops
+            self._byte_product_flops += flops if given[1].element_size() == 1 else 0
         elif is_pointwise and name not in _COPIES and made[0].is_floating_point():
             self._other_flops += made[0].numel()
         elif _SCANS.search(name) and given[0].is_floating_point():
@@ -65,13 +66,15 @@ class _Counter(OperatorWatcher):
 
     def work(self, result: object) -> Work:
         outputs = {address_of(t): _distinct_bytes(t) for t in _plain([result])}
-        moved_bytes = sum(size for address, size in outputs.items() if address not in self._sizes)
-        for address, size in self._sizes.items():
-            moved_bytes += min(self._read[address], size) + min(self._written[address], size)
+        written_bytes = sum(size for address, size in outputs.items() if address not in self._sizes)
+        written_bytes += sum(min(self._written[at], size) for at, size in self._sizes.items())
+        read_bytes = sum(min(self._read[at], size) for at, size in self._sizes.items())
         return Work(
             product_flops=self._product_flops,
             other_flops=self._other_flops,
-            moved_bytes=moved_bytes,
+            moved_bytes=read_bytes + written_bytes,
+            written_bytes=written_bytes,
+            byte_product_flops=self._byte_product_flops,
         )
 
 
