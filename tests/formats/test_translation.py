@@ -74,7 +74,7 @@ def test_a_bom_and_crlf_change_nothing(tmp_path, make):
         (files.task, {"lang": "cu"}, "a harness in cu"),
         (files.task, {"tests": [], "benchmarks": []}, "no tests"),
         (files.task, {"tests": [{"size": 1}] * 2}, "aliases"),
-        (files.task, {"reference": "def ref_kernel(data): ..."}, "no generate_input or check_"),
+        (files.task, {"reference": "def ref_kernel(data): ..."}, "lacks generate_input and check_"),
     ],
 )
 def test_a_problem_at_fault_names_the_cause(tmp_path, make, changes, cause):

@@ -13,6 +13,7 @@ from kettle.formats.schema import parsed
 from kettle.record.base import Record
 from kettle.record.errors import usage_error
 from kettle.record.text import read_source
+from kettle.record.wording import listed
 
 _REFERENCE = "reference.py"
 _NEEDED = ("generate_input", "ref_kernel", "check_implementation")
@@ -82,7 +83,7 @@ def translate_task(path: Path, text: str) -> str:
     reference = _definitions_in(files.get(_REFERENCE, ""), what)
     if missing := [name for name in _NEEDED if name not in reference]:
         raise usage_error(
-            f"{what} has a harness of its own: its {_REFERENCE} defines no {' or '.join(missing)}."
+            f"{what} has a harness of its own: its {_REFERENCE} lacks {listed(missing)}."
         )
     timed = by_sizes((each, each) for each in task.benchmarks)
     untimed = by_sizes(((each, each) for each in task.tests), prefix="test:")

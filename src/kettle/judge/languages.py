@@ -142,7 +142,7 @@ def require_declared(candidate: Candidate) -> None:
         with contextlib.suppress(ImportError):
             if importlib.util.find_spec(module):
                 continue
-        message = f"The solution needs {module}, and the judge lacks it: `pip install {package}`."
+        message = f"{module} is not installed for the judge: run `pip install {package}`."
         raise StatusError(Status.NOT_JUDGED, message)
 
 

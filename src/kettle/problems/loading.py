@@ -71,9 +71,11 @@ def problem_code(doing: str) -> Iterator[None]:
     except StatusError:
         raise
     except (Exception, SystemExit) as error:
-        lines = [
-            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == _FILENAME
-        ]
+        frames = traceback.extract_tb(error.__traceback__)
+        if frames[-1].filename.endswith("/triton/runtime/driver.py"):
+            message = "There is no GPU to run the reference's own Triton kernel on."
+            raise StatusError(Status.NOT_JUDGED, message) from error
+        lines = [frame.lineno for frame in frames if frame.filename == _FILENAME]
         where = f" at line {lines[-1]}" if lines else ""
         cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:300]}"
         if is_out_of_memory(error):

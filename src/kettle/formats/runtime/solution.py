@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
@@ -16,7 +17,12 @@ from kettle.formats.schema import SOL, CompileOptions, Solution
 
 _PACKAGE = "kettle_solution"
 _UNITS = (".cu", ".cpp", ".cc", ".cxx", ".c")
-_LINKED = {"cublas": ["-lcublas", "-lcublasLt"], "cudnn": ["-lcudnn"]}
+_LINKED = {
+    "-lcuda": r"\bcu[A-Z]\w+\s*\(",
+    "-lcublas": "<cublas",
+    "-lcublasLt": "<cublasLt",
+    "-lcudnn": "<cudnn",
+}
 
 Forms = list[tuple[list[int], torch.dtype]]
 
@@ -119,9 +125,10 @@ def _build(solution: Solution) -> object:
     units = [p for p in paths if p.suffix in _UNITS and (spec.suite != SOL or len(p.parts) == 1)]
     options = spec.compile_options or CompileOptions(cuda_cflags=[], ld_flags=[])
     has_cuda = any(each.suffix == ".cu" for each in units) or spec.all_languages != {"cpp"}
-    includes, linked = [str(root)], list(options.ld_flags)
-    text = "".join(file.content for file in solution.sources)
-    linked += [flag for name, flags in _LINKED.items() if f"<{name}" in text for flag in flags]
+    text, includes = "".join(file.content for file in solution.sources), [str(root)]
+    # Solutions name the driver's library by default, and many a machine cannot link with it.
+    linked = [flag for flag in options.ld_flags if flag != "-lcuda"]
+    linked += [flag for flag, sign in _LINKED.items() if re.search(sign, text)]
     if spec.uses_tvm_ffi:
         # Else its import compiles an add-on for torch, which takes a minute.
         os.environ.setdefault("TVM_FFI_DISABLE_TORCH_C_DLPACK", "1")

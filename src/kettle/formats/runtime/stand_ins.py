@@ -70,6 +70,8 @@ def _integers(name: str, shape: list[int], axes: dict[str, int]) -> Tensor | Non
     if _INDICES.get(name) in axes:
         is_sparse = name == "sparse_indices"
         size = axes[_INDICES[name]] * (page if is_sparse else 1)
+        if not size:
+            raise usage_error(f"The workload's {name} points into {_INDICES[name]}, which is 0.")
         order = torch.rand(math.prod(shape[:-1]), size, generator=generator).argsort()
         places = torch.arange(shape[-1])
         indices = order[:, places % size]
