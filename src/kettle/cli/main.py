@@ -17,6 +17,7 @@ from kettle.cli.export import export
 from kettle.cli.mcp import mcp
 from kettle.cli.optimize import optimize
 from kettle.cli.output import show
+from kettle.cli.package import package
 from kettle.cli.profile import profile
 from kettle.cli.rejudge import rejudge
 from kettle.cli.report import report
@@ -35,6 +36,7 @@ for command in (
     profile,
     tune,
     optimize,
+    package,
     run,
     sweep,
     score,

@@ -41,12 +41,13 @@ def run_standalone(
     folder: Path,
     timeout_s: float,
     settings: Mapping[str, str] | None = None,
+    script: str = "kettle.judge.runner.standalone",
 ) -> Finished:
     """`tool` is the start of a command line, and may be empty."""
     (folder / JOB_FILE).write_bytes(pickle.dumps(job))
     home = {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
     return run_confined(
-        [*tool, sys.executable, "-P", "-m", "kettle.judge.runner.standalone"],
+        [*tool, sys.executable, "-P", "-m", script],
         folder,
         timeout_s,
         {**_SETTINGS, **home, **on_gpu(job.gpu), **(settings or {})},

@@ -48,13 +48,18 @@ class _RewrittenProducts(OperatorWatcher):
         return result
 
 
-def main() -> None:
-    job: StandaloneJob = pickle.loads(Path(JOB_FILE).read_bytes())
+def enter(job: StandaloneJob) -> Target:
     move_into(Path.cwd(), on_cpu=job.target == "cpu")
     target = open_target(job.target, job.precision == "tf32")
     target.check()
     # The tool has made its connection by now, so the candidate's thread can do without any.
     confine([os.getcwd(), "/proc/self", "/dev/shm", *gpu_files()], job.memory_bytes)
+    return target
+
+
+def main() -> None:
+    job: StandaloneJob = pickle.loads(Path(JOB_FILE).read_bytes())
+    target = enter(job)
     try:
         with _RewrittenProducts(target) if job.rewrite_products else contextlib.nullcontext():
             _run(job, target)

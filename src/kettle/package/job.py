@@ -1,0 +1,20 @@
+"""What the coordinator and the survey of a kernel tell each other."""
+
+from kettle.judge.standalone_job import StandaloneJob
+
+KERNEL_FOLDER = "kernel"
+WIDE_SPEC_FILE = "wide.json"
+"""The spec that holds if the judge passes the further workloads."""
+FURTHER_FILE = "further.json"
+"""Those workloads, as `resizing` takes them."""
+NOTES_FILE = "notes.txt"
+
+
+class SurveyJob(StandaloneJob):
+    name: str
+    class_name: str | None
+    functions: tuple[str, ...]
+    languages: tuple[str, ...]
+    backward: bool
+    error_seen: float
+    """The largest relative error in the verdict."""
