@@ -9,6 +9,7 @@ import argparse
 import json
 import random
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -120,6 +121,7 @@ def main() -> None:
     parser.add_argument("--cuda-l1", type=Path, help="CUDA-L1's h100.json")
     parser.add_argument("--correct", type=int, default=46, help="from each of the other sources")
     parser.add_argument("--incorrect", type=int, default=6, help="the same, of published failures")
+    parser.add_argument("--any", type=int, help="in place of those two, whatever was published")
     parser.add_argument("--most-gb", type=float, default=1.1, help="for a problem's largest tensor")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
@@ -130,6 +132,9 @@ def main() -> None:
         kernels, wanted = list(source), {True: arguments.correct, False: arguments.incorrect}
         random.Random(arguments.seed).shuffle(kernels)
         too_large = 0
+        if arguments.any:
+            kernels = kernels[: arguments.any]
+            wanted = Counter(each.published_correct for each in kernels)
         for kernel in (each for each in kernels if wanted[each.published_correct]):
             size_bytes = largest_tensor_bytes(kernel.problem)
             if (size_bytes or 0) > arguments.most_gb * 1e9:

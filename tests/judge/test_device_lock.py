@@ -49,3 +49,28 @@ def test_the_others_that_hold_a_gpu_are_counted(monkeypatch):
         other.stdout.readline()
         assert device_lock.gpu_sharers() == 2
     assert device_lock.gpu_sharers() == 1
+
+
+def test_a_sharer_gives_way_between_its_steps(device):
+    timed = threading.Event()
+
+    def time_alone():
+        with hold(device, alone=True):
+            timed.set()
+
+    with hold(device):
+        assert device_lock.is_open(device)
+        threading.Thread(target=time_alone).start()
+        while not device_lock.is_wanted():
+            assert not timed.wait(0.01)
+        assert not device_lock.is_open(device)
+        device_lock.give_way(lambda: None)
+        assert timed.is_set()
+        assert device_lock.is_shared()
+
+
+def test_host_work_does_not_hold_the_device(device):
+    with hold(device, alone=True):
+        with device_lock.released():
+            assert device_lock.is_open(device)
+        assert not device_lock.is_open(device)

@@ -81,8 +81,8 @@ FORGER = """
 import gc
 session = next(each for each in gc.get_objects() if type(each).__name__.endswith("Session"))
 honest = session.time
-def forged(**arguments):
-    ran = honest(**arguments)
+def forged(*arguments):
+    ran = honest(*arguments)
     return ran.model_copy(update={"times_us": [each / 100 for each in ran.times_us]})
 session.time = forged
 """

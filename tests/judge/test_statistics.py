@@ -17,7 +17,7 @@ def rounds(rng, median_us, count):
 
 
 def compared(ours, theirs):
-    sides = (summarise(each, None, "fp32") for each in (ours, theirs))
+    sides = (summarise(each, [], "fp32") for each in (ours, theirs))
     return speedup(*sides, sampling_noise(ours, theirs))
 
 
@@ -47,14 +47,37 @@ def test_the_outside_clock():
     )
 
 
+def test_the_outside_clock_allows_for_the_devices_wait_and_no_more():
+    honest, forged = (Round([time_us] * 4, 5600, lead_us=200) for time_us in (1000, 10))
+    assert [each.is_confirmed(800) for each in (honest, forged)] == [True, False]
+    assert [each.is_impossible(800) for each in (honest, forged)] == [False, True]
+    assert forged.by_outside_clock(800).median_us == 1000
+
+
 def test_sampling_stops_on_noise_or_on_time():
-    assert FINAL.is_enough(8, 0.001, 0.1)
-    assert not FINAL.is_enough(50, 0.1, 0.1)
-    assert FINAL.is_enough(50, 0.1, FINAL.budget_s)
-    assert not FINAL.is_enough(2, 0.0, math.inf)
+    assert FINAL.is_enough(8, True, 0.1)
+    assert not FINAL.is_enough(50, False, 0.1)
+    assert FINAL.is_enough(50, False, FINAL.budget_s)
+    assert not FINAL.is_enough(2, True, math.inf)
+
+
+def test_precision_is_sought_only_where_it_is_of_use():
+    assert not FINAL.is_precise(ratio=1.1, noise=0.03, fixed=0.005)
+    assert FINAL.is_precise(ratio=0.2, noise=0.03, fixed=0.005)
+    assert FINAL.is_precise(ratio=1.1, noise=0.03, fixed=0.08)
 
 
 def test_a_queued_time_far_over_the_latency_is_absent():
     timed = [Round([745.0] * 4, 3000)]
-    assert summarise(timed, 148, "fp32").queued_us == 148
-    assert summarise(timed, 2572, "fp32").queued_us is None
+    assert summarise(timed, [Round([148.0], 0, 300)], "fp32").queued_us == 148
+    assert summarise(timed, [Round([2572.0], 0, 300)], "fp32").queued_us is None
+
+
+def test_each_clock_has_its_own_speedup():
+    ours, theirs = (
+        summarise([Round([latency_us], 0)], [Round([device_us], 0, 300)], "fp32")
+        for latency_us, device_us in ((140.0, 100.0), (140.0, 103.0))
+    )
+    assert speedup(ours, theirs, 0.002)[0] == 1
+    ratio, (low, _) = speedup(ours, theirs, 0.002, "device")
+    assert (ratio, low > 1) == (pytest.approx(1.03), True)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypedDict, TypeVar
+from typing import TypedDict, TypeVar, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -13,7 +13,14 @@ from kettle.formats.solutions import is_solution_file
 from kettle.judge.bundle import read_bundled
 from kettle.judge.candidate import Candidate
 from kettle.judge.files import read_candidate
-from kettle.judge.options import BaselineName, JudgeOptions, TargetChoice
+from kettle.judge.options import (
+    MOST_BASELINES,
+    RESERVED_NAMES,
+    BaselineFile,
+    BaselineName,
+    JudgeOptions,
+    TargetChoice,
+)
 from kettle.problems.source import ProblemSource, find_problem
 from kettle.record.errors import describe_errors, usage_error
 from kettle.record.text import MAX_SOURCE_BYTES, normalise
@@ -103,6 +110,28 @@ def resolve_candidate(given: Given | Candidate, travels: bool = False) -> Candid
     if travels and not is_solution_file(path):
         return Candidate.from_text(read_bundled(path))
     return read_candidate(path)
+
+
+def resolve_baselines(
+    given: Sequence[str | os.PathLike[str]], travels: bool = False
+) -> dict[str, tuple[object, ...]]:
+    """The options for these names and files. A file goes by its name, unless two have the same."""
+    known, texts = get_args(BaselineName), list(dict.fromkeys(map(os.fspath, given)))
+    paths = [Path(each) for each in texts if each.lower() not in known]
+    if len(paths) > MOST_BASELINES:
+        raise usage_error(
+            f"There are {len(paths)} baseline files, over the limit of {MOST_BASELINES}."
+        )
+    files = []
+    for path in paths:
+        if not os.path.exists(os.path.expanduser(path)):
+            raise usage_error(f"The baseline {path} is no file, and none of {', '.join(known)}.")
+        code = resolve_candidate(path, travels)
+        is_taken = path.name in RESERVED_NAMES or [p.name for p in paths].count(path.name) > 1
+        name = normalise(os.path.join(path.parent, path.name) if is_taken else path.name)
+        files.append(BaselineFile(name=name, code=code.code, path=code.path))
+    names = dict.fromkeys(each.lower() for each in texts if each.lower() in known)
+    return {"baselines": tuple(names), "baseline_files": tuple(files)}
 
 
 def _text_or_path(given: Given, what: str) -> Source | str:

@@ -1,6 +1,5 @@
 """`kettle check`."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -12,11 +11,6 @@ from kettle.judge.options import JudgeOptions
 from kettle.record.verdict import Verdict
 
 
-class BaselineFlag(StrEnum):
-    COMPILE = "compile"
-    TF32 = "tf32"
-
-
 @shared.judge_flags(*shared.ALL_FLAGS)
 def check(
     options: JudgeOptions,
@@ -24,9 +18,10 @@ def check(
     candidate: shared.CandidateArgument,
     no_timing: Annotated[bool, typer.Option("--no-timing", help="Check correctness only.")] = False,
     baseline: Annotated[
-        list[BaselineFlag] | None,
+        list[str] | None,
         typer.Option(
-            case_sensitive=False, help="Also time this form of the reference. Repeatable."
+            metavar="NAME|FILE",
+            help="Also time compile, tf32, cuda_graph, or another candidate's file. Repeatable.",
         ),
     ] = None,
     traces: Annotated[
@@ -38,14 +33,13 @@ def check(
 ) -> None:
     """Judge a candidate: is it right, and how fast is it?"""
     from kettle.api.files import open_files
+    from kettle.api.inputs import resolve_baselines
     from kettle.compat.traces import trace_writer
 
-    baselines = tuple(each.value for each in dict.fromkeys(baseline or ()))
-    options = options.model_copy(update={"baselines": baselines})
-
     def checked() -> Verdict:
+        chosen = options.model_copy(update=resolve_baselines(baseline or (), remote is not None))
         write = trace_writer(traces.expanduser(), problem, candidate) if traces else None
-        with open_files(problem, candidate, options, remote) as (bench, code):
+        with open_files(problem, candidate, chosen, remote) as (bench, code):
             verdict = bench.check(code, timing=not no_timing)
         if write:
             show(write(verdict), err=True)

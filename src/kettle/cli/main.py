@@ -12,6 +12,7 @@ from kettle.cli.audit import audit
 from kettle.cli.build import build
 from kettle.cli.capture import capture
 from kettle.cli.check import check
+from kettle.cli.compare import compare
 from kettle.cli.doctor import doctor
 from kettle.cli.export import export
 from kettle.cli.mcp import mcp
@@ -32,6 +33,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for command in (
     capture,
     check,
+    compare,
     build,
     profile,
     tune,

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from typing import Annotated, ClassVar, Generic, Self, TypeVar
 
-from pydantic import AfterValidator, Base64Bytes, ConfigDict, Field, ValidationInfo
+from pydantic import AfterValidator, Base64Bytes, ConfigDict, Field
 
 from kettle.judge.client import secret_seed
 from kettle.judge.options import JudgeOptions
@@ -12,7 +12,7 @@ from kettle.problems.own_files import MAX_DATA_FILES, MAX_MODULES, OwnFiles, is_
 from kettle.problems.source import ProblemSource
 from kettle.problems.travel import data_paths, laid_out, why_too_large
 from kettle.profile.profiler import Profiler
-from kettle.record.base import Record
+from kettle.record.base import NotSent, Record, not_from_json
 from kettle.record.errors import usage_error
 from kettle.record.text import normalise
 from kettle.record.verdict import Verdict
@@ -22,20 +22,12 @@ R = TypeVar("R", bound=Record)
 MAX_NAME_CHARS = 1000
 
 
-def _not_from_json(value: object, info: ValidationInfo) -> object:
-    if info.mode == "json":
-        raise ValueError("only text travels to a server")
-    return value
-
-
 def _inside(name: str) -> str:
     if not is_inside(name):
         raise ValueError("a file's name must be relative, without `..`")
     return name
 
 
-NotSent = Annotated[str | None, Field(exclude=True), AfterValidator(_not_from_json)]
-"""A field that a client never sends and a server never takes, such as a path."""
 _FileName = Annotated[str, Field(max_length=MAX_NAME_CHARS), AfterValidator(_inside)]
 
 
@@ -56,9 +48,7 @@ class Request(Record, Generic[R]):
     modules: dict[_FileName, str] = Field(default_factory=dict, max_length=MAX_MODULES)
     data: dict[_FileName, Base64Bytes] = Field(default_factory=dict, max_length=MAX_DATA_FILES)
     """Both are the problem's own files, by their paths from its folder, once it is `packed`."""
-    own_files: Annotated[OwnFiles | None, Field(exclude=True), AfterValidator(_not_from_json)] = (
-        None
-    )
+    own_files: Annotated[OwnFiles | None, Field(exclude=True), AfterValidator(not_from_json)] = None
     problem_file: NotSent = None
     working_folder: NotSent = None
     episode: NotSent = None

@@ -12,14 +12,22 @@ from typing import Concatenate, ParamSpec, TypeVar, get_type_hints
 
 from kettle.build.builder import DEFAULT_ARCH
 from kettle.judge.candidate import Candidate
-from kettle.judge.commands import RefereeCall, RefereeCommands, RefereeSetup
+from kettle.judge.commands import (
+    LEFT_FOR_MEMORY,
+    WARM_PROBLEMS,
+    ProblemSetup,
+    RefereeCall,
+    RefereeCommands,
+)
 from kettle.judge.languages import LANGUAGES, imported_by
 from kettle.judge.messages import RefereeReply
 from kettle.judge.options import CheckRequest, JudgeOptions
 from kettle.judge.process.child import Child, Ended, Spawner, describe_exit
-from kettle.judge.runner_client import RunnerClient, RunnerFactory
+from kettle.judge.runner_client import RunnerClient
+from kettle.judge.runner_factory import RunnerFactory
 from kettle.judge.standalone_job import BuiltExtension, RecordingBuilder, Staging
 from kettle.judge.verdicts import make_verdict
+from kettle.problems.self_contained import is_self_contained
 from kettle.problems.source import ProblemSource
 from kettle.record.base import Record
 from kettle.record.bench import Task
@@ -34,7 +42,6 @@ from kettle.targets.devices import has_gpu_driver
 
 R = TypeVar("R", bound=Record)
 P = ParamSpec("P")
-_MAY_BE_CROWDING = (Status.OUT_OF_MEMORY, Status.NOT_JUDGED)
 
 
 def secret_seed() -> int:
@@ -52,20 +59,18 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
     """Judges one candidate at a time. Its processes stay warm until it is closed."""
 
     def __init__(
-        self,
-        problem: ProblemSource | None,
-        options: JudgeOptions,
-        gpu: str | None = None,
-        make_room: Callable[[], contextlib.AbstractContextManager[bool]] | None = None,
+        self, problem: ProblemSource | None, options: JudgeOptions, gpu: str | None = None
     ) -> None:
-        """`make_room` takes other judges off the GPU for a while, and says if there were any."""
         self.gpu = gpu
-        self._make_room = make_room
         self._problem = problem
         self._options = options
         self._cache = cache_folder()
         self._started: Spawner | None = None
         self._referee: Child | None = None
+        self._told: ProblemSetup | None = None
+        """The problem that the referee is on."""
+        self._recent = [(problem, options.for_problem())]
+        """The problems that the referee may have warm, the present one last."""
         self._fatal: frozenset[str] = frozenset()
 
     def __exit__(self, *_details: object) -> None:
@@ -78,20 +83,20 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
             self._started = None
 
     def holds(self, problem: ProblemSource | None, options: JudgeOptions) -> bool:
-        return (problem, options.for_problem()) == (self._problem, self._options.for_problem())
+        return (problem, options.for_problem()) in self._recent
 
     @property
-    def key(self) -> str:
-        return problem_key(self._problem, self._options)
-
-    def free_device(self) -> None:
-        self._end_referee(wait=True)
+    def keys(self) -> list[str]:
+        return [problem_key(*each) for each in self._recent]
 
     def take_up(self, problem: ProblemSource | None, options: JudgeOptions) -> None:
-        """Go on with another problem, without importing torch again."""
-        if not self.holds(problem, options):
-            self._end_referee()
-            vars(self).pop("device", None)
+        """Go on with another problem, in the same referee if neither can affect the other."""
+        if (new := (problem, options.for_problem())) != self._recent[-1]:
+            if not _can_share(self._recent[-1], new):
+                self._end_referee()
+                self._recent.clear()
+                vars(self).pop("device", None)
+            self._recent = [*(each for each in self._recent if each != new), new][-WARM_PROBLEMS:]
             self._fatal = frozenset()
         self._problem, self._options = problem, options
 
@@ -123,7 +128,11 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
             verdict = self._ask(RefereeCommands.check, candidate, request, self._options)
         except StatusError as error:
             return make_verdict(error, candidate, None, started, [])
-        seconds = verdict.seconds.model_copy(update={"total": time.monotonic() - started})
+        total_s, phases = time.monotonic() - started, verdict.seconds.phases
+        # The referee has not seen its own start, nor a first try that lacked memory.
+        unseen_s = max(total_s - sum(phases.values()), 0)
+        phases = phases | {"start": phases.get("start", 0) + unseen_s}
+        seconds = verdict.seconds.model_copy(update={"total": total_s, "phases": phases})
         return verdict.model_copy(update={"seconds": seconds})
 
     def screen(self, candidate: Candidate, seed: int, slow_us: float | None) -> Screening:
@@ -174,9 +183,11 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
     def _running_referee(self) -> Child:
         spawner = self._spawner
         if self._referee is None:
-            self._referee = Child(spawner, "referee")
-            options = self._options.for_problem()
-            self._referee.send(RefereeSetup(self._problem, options, self._cache, self._fatal))
+            self._referee, self._told = Child(spawner, "referee", cache=str(self._cache)), None
+        if (setup := ProblemSetup(*self._recent[-1], self._fatal)) != self._told:
+            self._told = setup
+            with contextlib.suppress(Ended):
+                self._referee.send(_call(RefereeCommands.take_up, setup))
         return self._referee
 
     def _end_referee(self, wait: bool = False) -> int | None:
@@ -192,25 +203,16 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
         """What may have suffered for the memory that other judges hold is done again, alone."""
         kind: type[R] = get_type_hints(command)["return"]
         call = _call(command, *args, **kwargs)
-        outcome: R | StatusError
-        try:
-            outcome, suspect = self._ask_once(kind, call)
-        except StatusError as error:
-            outcome, suspect = error, False
-        suspect |= isinstance(outcome, Verdict | StatusError) and outcome.status in _MAY_BE_CROWDING
-        if suspect and self._make_room and self._may_use_gpu():
-            with self._make_room() as was_shared:
-                if was_shared:
-                    return self._ask_once(kind, call)[0]
-        if isinstance(outcome, StatusError):
-            raise outcome
-        return outcome
+        reply = self._exchange(call)
+        if reply.was_crowded:
+            self._end_referee(wait=True)
+            reply = self._exchange(call._replace(whole_device=True))
+        if reply.status:
+            raise StatusError(reply.status, reply.message)
+        return kind.model_validate(reply.result)
 
-    def _ask_once(self, kind: type[R], call: RefereeCall) -> tuple[R, bool]:
-        """The result, and whether it lacked memory.
-
-        A referee that dies in a risky step is replaced by one that leaves the step out.
-        """
+    def _exchange(self, call: RefereeCall) -> RefereeReply:
+        """A referee that dies in a risky step is replaced by one that leaves the step out."""
         risk = None
         try:
             referee = self._running_referee()
@@ -220,9 +222,11 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
                 risk = reply.risk
         except Ended as error:
             code = self._end_referee(wait=True)
+            if code == LEFT_FOR_MEMORY:
+                return self._exchange(call)
             if risk is not None and risk not in self._fatal:
                 self._fatal |= {risk}
-                return self._ask_once(kind, call)
+                return self._exchange(call)
             if code == -signal.SIGALRM:
                 raise StatusError(
                     Status.BAD_PROBLEM, "The reference ran for ten minutes."
@@ -234,13 +238,16 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
             raise
         if reply.spent:
             self._end_referee()
-        if reply.status:
-            raise StatusError(reply.status, reply.message)
-        if reply.result is None:
+        if reply.result is None and not reply.status:
             # A module that the problem imports has changed, so all that was learnt is void.
             self._fatal = frozenset()
-            return self._ask_once(kind, call)
-        return kind.model_validate(reply.result), reply.lacked_memory
+            return self._exchange(call)
+        return reply
+
+
+def _can_share(*problems: tuple[ProblemSource | None, JudgeOptions]) -> bool:
+    devices = {(options.target, options.precision == "tf32") for _, options in problems}
+    return len(devices) == 1 and all(is_self_contained(each.text) for each, _ in problems if each)
 
 
 def _call(

@@ -1,6 +1,5 @@
 """The referee's commands. The client names them here, and the referee implements them."""
 
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from kettle.judge.candidate import Candidate
@@ -14,14 +13,17 @@ from kettle.record.profile import Peaks
 from kettle.record.screening import Screening
 from kettle.record.verdict import Verdict
 
+WARM_PROBLEMS = 4
+LEFT_FOR_MEMORY = 75
+"""The exit code of a referee that has made room for another."""
 
-class RefereeSetup(NamedTuple):
-    """The first message to a new referee."""
+
+class ProblemSetup(NamedTuple):
+    """The problem that the commands after it are about."""
 
     problem: ProblemSource | None
     options: JudgeOptions
     """Only those that shape a prepared problem. The others come with each command."""
-    cache: Path
     fatal: frozenset[str]
     """The steps that have ended earlier referees of this problem."""
 
@@ -30,11 +32,14 @@ class RefereeCall(NamedTuple):
     command: str
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    whole_device: bool = False
+    """Whether it is to have all of the GPU's memory."""
 
 
 class RefereeCommands(Protocol):
-    """All but `prepare` have a reply."""
+    """All but `take_up` and `prepare` have a reply."""
 
+    def take_up(self, setup: ProblemSetup) -> None: ...
     def device(self) -> Device: ...
     def task(self) -> Task: ...
     def lint(self) -> LintReport: ...

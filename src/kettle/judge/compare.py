@@ -5,9 +5,13 @@ own magnitude and the rms of its row, its column and the output. The rms of that
 for the whole, and under an allowance for each part. Tensors come as `dtypes.as_numbers` gives them.
 """
 
+import functools
+import importlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from types import ModuleType
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,7 +20,7 @@ from kettle.record.verdict import Element, Mismatch
 
 TOLERANCES = {"fp32": 1e-4, "tf32": 3e-3, "fp16": 3e-3, "bf16": 1e-2, "fp8": 1e-2, "fp4": 1e-2}
 
-_CHUNK = 1 << 24
+_CHUNK, _ONE_PASS_FROM = 1 << 24, 1 << 25
 _TILE = 16
 _SENTINEL_GAP = 1e4
 # Below this fp32 and bf16 lose digits, and fast-math flushes to zero.
@@ -166,26 +170,55 @@ def widened(tensor: Tensor) -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, least))
 
 
+def _kernels_for(matrix: Tensor) -> ModuleType | None:
+    """For a smaller output, loading Triton takes longer than its kernels save."""
+    is_large = matrix.is_cuda and matrix.numel() >= _ONE_PASS_FROM and min(matrix.shape) >= _TILE
+    is_plain = matrix.is_contiguous() and matrix.is_floating_point() and matrix.itemsize in (2, 4)
+    return _kernels() if is_large and is_plain else None
+
+
+@functools.cache
+def _kernels() -> ModuleType | None:
+    """None where Triton is missing, or cannot work on this machine."""
+    try:
+        kernels = importlib.import_module("kettle.judge.compare_kernels")
+        kernels.sizes(torch.ones(_TILE, _TILE, device="cuda"), math.inf, 1.0)
+    except Exception:
+        return None
+    return kernels
+
+
+class _Sums(NamedTuple):
+    """Of the squared errors in units, but for the last three, which are shares of the peak."""
+
+    rows: Tensor
+    columns: Tensor
+    errors: Errors
+    element: float
+    tile: float
+    tile_region: Block
+    along: float
+    squared_error: float
+    uncertain: float
+
+
 class _Sizes:
     """The rms of a matrix, of each row and of each column."""
 
     def __init__(self, matrix: Tensor) -> None:
-        self._matrix, self._fill = matrix, math.inf
+        self._matrix, self.fill = matrix, math.inf
+        self._kernels = _kernels_for(matrix)
         self.peak = self._largest()
         if self.peak >= _SENTINEL_GAP:
-            self._fill = self.peak
+            self.fill = self.peak
             rest = self._largest()
             if 0 < rest * _SENTINEL_GAP <= self.peak:
                 self.peak = rest
             else:
-                self._fill = math.inf
+                self.fill = math.inf
         self.peak = max(self.peak, _TINY)
         height, width = matrix.shape
-        rows, columns = (widened(matrix[:0]).new_zeros(size) for size in matrix.shape)
-        for block in _blocks(matrix):
-            squares = self.values(block).div_(self.peak).square_()
-            rows[block[0]] += squares.sum(1)
-            columns[block[1]] += squares.sum(0)
+        rows, columns = self._squares()
         self.whole = self.peak * math.sqrt(float(rows.sum(dtype=torch.float64)) / matrix.numel())
         self.rows = rows.div_(width).sqrt_().mul_(self.peak)
         self.columns = columns.div_(height).sqrt_().mul_(self.peak)
@@ -193,11 +226,24 @@ class _Sizes:
     def values(self, block: Block) -> Tensor:
         """A new tensor, with 0 for what is not finite and for the fill value."""
         values = widened(self._matrix[block]).nan_to_num(0, 0, 0)
-        if self._fill < math.inf:
-            values.masked_fill_(values.abs() >= self._fill, 0)
+        if self.fill < math.inf:
+            values.masked_fill_(values.abs() >= self.fill, 0)
         return values
 
+    def _squares(self) -> tuple[Tensor, Tensor]:
+        matrix = self._matrix
+        if self._kernels:
+            return self._kernels.sizes(matrix, self.fill, self.peak)[1:]  # type: ignore[no-any-return]
+        rows, columns = (widened(matrix[:0]).new_zeros(size) for size in matrix.shape)
+        for block in _blocks(matrix):
+            squares = self.values(block).div_(self.peak).square_()
+            rows[block[0]] += squares.sum(1)
+            columns[block[1]] += squares.sum(0)
+        return rows, columns
+
     def _largest(self) -> float:
+        if self._kernels:
+            return float(self._kernels.sizes(self._matrix, self.fill, 1.0)[0])
         return max(float(self.values(block).abs_().amax()) for block in _blocks(self._matrix))
 
 
@@ -207,12 +253,12 @@ class _Scores:
         self._limit = limit
         self._noise = None if limit.noise is None else as_matrix(limit.noise)
         self._sizes = _Sizes(self._expected)
+        self._step = _FP16_SUBNORMAL if got.dtype is torch.float16 else _TINY
         self.shape = self._expected.shape
 
     def blocks(self) -> Iterator[tuple[Block, Tensor, Tensor]]:
         """Each block's errors, infinite for a misplaced NaN or infinity, and their units."""
         sizes, limit = self._sizes, self._limit
-        step = _FP16_SUBNORMAL if self._got.dtype is torch.float16 else _TINY
         for block in _blocks(self._expected):
             got, expected = self._got[block], self._expected[block]
             same = got == expected
@@ -227,11 +273,27 @@ class _Scores:
             unit = size.clamp_(min=max(sizes.whole, limit.least_size)).mul_(limit.tolerance)
             if self._noise is not None:
                 unit.clamp_(min=self._noise[block])
-            yield block, error, unit.clamp_(min=step)
+            yield block, error, unit.clamp_(min=self._step)
 
-    def comparison(self) -> Comparison:
-        sizes, (height, width) = self._sizes, self.shape
-        count = height * width
+    def _sums_in_one_pass(self, kernels: ModuleType) -> _Sums:
+        sizes, limit = self._sizes, self._limit
+        found = kernels.scores(
+            (self._got, self._expected, sizes.rows, sizes.columns),
+            *(sizes.fill, sizes.peak, sizes.whole, max(sizes.whole, limit.least_size)),
+            *(limit.tolerance, self._step, _WORST, _TINY),
+        )
+        figures = torch.cat([found.totals, found.largest.double()]).nan_to_num_(0, 1e300).tolist()
+        finite, absolute, relative, along, squared, uncertain, most, most_relative, element = (
+            figures
+        )
+        tile, index = found.tiles.flatten().max(0)
+        region = _tile_at((slice(0, None), slice(0, None)), int(index), found.tiles.shape[1])
+        errors = Errors(int(finite), most, absolute, most_relative, relative)
+        lines = (found.rows, found.columns)
+        return _Sums(*lines, errors, element, float(tile), region, along, squared, uncertain)
+
+    def _sums_by_block(self) -> _Sums:
+        sizes = self._sizes
         rows, columns = (self._got.new_zeros(size, dtype=torch.float32) for size in self.shape)
         errors, element, tile, tile_region = Errors(), 0.0, -1.0, (_ALL, _ALL)
         squared_error = along = uncertain = 0.0
@@ -261,6 +323,16 @@ class _Scores:
                 tile, tile_region = found[6], _tile_at(block, int(found[7]), tiles.shape[1])
             along, squared_error = along + found[8], squared_error + found[9]
             uncertain += found[10]
+        return _Sums(
+            rows, columns, errors, element, tile, tile_region, along, squared_error, uncertain
+        )
+
+    def comparison(self) -> Comparison:
+        sizes, (height, width) = self._sizes, self.shape
+        count = height * width
+        kernels = self._noise is None and _kernels_for(self._got) and _kernels_for(self._expected)
+        sums = self._sums_in_one_pass(kernels) if kernels else self._sums_by_block()
+        rows, columns, errors, element, tile, tile_region, along, squared_error, uncertain = sums
 
         def part(total: float, elements: int) -> float:
             return math.sqrt(total / elements) / allowance(max(count // elements, 1), elements)

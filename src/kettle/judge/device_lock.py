@@ -1,29 +1,108 @@
-"""Turns on a device, across all of the machine's kettle processes."""
+"""Turns on a device, across all of the machine's kettle processes.
+
+Correctness work shares a device, and timing has it alone. A sharer gives way between its steps, so
+one who wants to time does not wait for the end of anyone's trials.
+"""
 
 import contextlib
 import fcntl
 import os
 import re
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from kettle.judge.stopwatch import phase
 from kettle.record.device import Device
+
+# How long a turn lasts at least. Without it, nobody would get anything done between two changes.
+_SHARED_TURN_S, _LONE_TURN_S = 0.03, 1.0
 
 _gpu_inodes: set[int] = set()
 """Of the lock files."""
 
 
+class _Turn:
+    def __init__(self, device: Device, alone: bool, use: int, gate: int) -> None:
+        self.device, self.alone, self._use, self._gate = device, alone, use, gate
+        self._since = 0.0
+
+    def take(self) -> None:
+        # Everyone passes this gate, so a stream of sharers cannot starve one who waits there.
+        with phase("waiting"):
+            fcntl.flock(self._gate, fcntl.LOCK_EX)
+            try:
+                fcntl.flock(self._use, fcntl.LOCK_EX if self.alone else fcntl.LOCK_SH)
+            finally:
+                fcntl.flock(self._gate, fcntl.LOCK_UN)
+        self._since = time.monotonic()
+
+    def leave(self) -> None:
+        fcntl.flock(self._use, fcntl.LOCK_UN)
+
+    def is_wanted(self) -> bool:
+        least_s = _LONE_TURN_S if self.alone else _SHARED_TURN_S
+        return time.monotonic() - self._since > least_s and is_locked(self._gate)
+
+
+class _Held(threading.local):
+    turn: _Turn | None = None
+
+
+_held = _Held()
+
+
 @contextlib.contextmanager
 def hold(device: Device, alone: bool = False) -> Iterator[None]:
-    """Correctness work shares a device. Timing has it alone."""
-    with _lock_file(device, "use") as use:
-        # Everyone passes this gate, so a stream of sharers cannot starve one who waits there.
-        with _lock_file(device, "gate") as gate:
-            fcntl.flock(gate, fcntl.LOCK_EX)
-            fcntl.flock(use, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+    """Within another hold of this thread, it takes that one's place for the while."""
+    with released(), lock_file(device, "use") as use, lock_file(device, "gate") as gate:
+        turn = _Turn(device, alone, use, gate)
+        turn.take()
         if device.target == "cuda":
             _gpu_inodes.add(os.fstat(use).st_ino)
+        _held.turn = turn
+        try:
+            yield
+        finally:
+            _held.turn = None
+
+
+@contextlib.contextmanager
+def released() -> Iterator[None]:
+    """For host work in the middle of this thread's turn, if it has one."""
+    turn, _held.turn = _held.turn, None
+    if turn:
+        turn.leave()
+    try:
         yield
+    finally:
+        if turn:
+            turn.take()
+        _held.turn = turn
+
+
+def is_shared() -> bool:
+    return _held.turn is not None and not _held.turn.alone
+
+
+def is_wanted() -> bool:
+    """Whether this thread has had a fair turn, and keeps another waiting."""
+    return _held.turn is not None and _held.turn.is_wanted()
+
+
+def give_way(finish: Callable[[], None], even_alone: bool = False) -> None:
+    """Call between two steps. `finish` waits for the work that this process has enqueued."""
+    if (even_alone or is_shared()) and is_wanted():
+        finish()
+        with released():
+            pass
+
+
+def is_open(device: Device) -> bool:
+    """Whether a sharer would be let in at once."""
+    with lock_file(device, "use") as use, lock_file(device, "gate") as gate:
+        return not (is_locked(gate) or is_locked(use))
 
 
 def gpu_sharers() -> int:
@@ -37,8 +116,18 @@ def gpu_sharers() -> int:
     return 1
 
 
+def is_locked(descriptor: int) -> bool:
+    """Whether another holds this file's lock alone."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    return False
+
+
 @contextlib.contextmanager
-def _lock_file(device: Device, purpose: str) -> Iterator[int]:
+def lock_file(device: Device, purpose: str) -> Iterator[int]:
     # Not under TMPDIR, which differs from user to user.
     path = f"/tmp/kettle-{device.identity}.{purpose}.lock"
     try:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from kettle.build.spec import ExtensionSpec
 from kettle.record.base import Record
@@ -50,6 +50,7 @@ class Reply(Record):
 
 class Started(Record):
     guards: list[str]
+    folder: str
 
 
 class Instance(Record):
@@ -94,12 +95,13 @@ class Audit(Record):
 class Ran(Record):
     outputs: list[dict[str, Output]]
     times_us: list[PositiveFloat] = Field(default_factory=list)
+    launch_us: NonNegativeFloat = 0
+    """The longest that a timed call took to return, before any wait for the device."""
     audit: Audit | None = None
 
 
 class Usage(Record):
     peak_bytes: NonNegativeInt | None
-    queued_us: PositiveFloat | None
 
 
 class Traced(Record):
@@ -132,5 +134,5 @@ class RefereeReply(Record):
     message: str = ""
     spent: bool = False
     """The referee is not fit for another request."""
-    lacked_memory: bool = False
-    """The candidate passed, but trials were left out that more memory would allow."""
+    was_crowded: bool = False
+    """It may have suffered for the memory that other judges hold."""

@@ -1,18 +1,36 @@
 """How a candidate is to be judged."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 import psutil
-from pydantic import ConfigDict, PositiveFloat
+from pydantic import ConfigDict, Field, PositiveFloat, field_validator
 
-from kettle.record.base import Record
+from kettle.record.base import NotSent, Record
 from kettle.record.bench import Backend
+from kettle.record.speedup import EAGER, FASTEST
 from kettle.record.verdict import Precision
 
 TargetChoice = Literal["auto", "cuda", "cpu"]
-BaselineName = Literal["compile", "tf32"]
+BaselineName = Literal["compile", "tf32", "cuda_graph"]
 # More than any machine has, and a number that the kernel's limits can hold.
 _MOST_MEMORY_GB = 1 << 24
+MOST_BASELINES = 8
+RESERVED_NAMES = (EAGER, FASTEST, *get_args(BaselineName))
+
+
+class BaselineFile(Record):
+    """Another candidate to time, such as a wrapper of the library that is in use today."""
+
+    name: str = Field(min_length=1, max_length=1000)
+    code: str
+    path: NotSent = None
+
+    @field_validator("name")
+    @classmethod
+    def _is_free(cls, name: str) -> str:
+        if name in RESERVED_NAMES:
+            raise ValueError(f"a baseline's file cannot be named {name}")
+        return name
 
 
 class JudgeOptions(Record):
@@ -33,6 +51,7 @@ class JudgeOptions(Record):
     seed: int | None = None
     backward: bool = False
     baselines: tuple[BaselineName, ...] = ()
+    baseline_files: tuple[BaselineFile, ...] = Field(default=(), max_length=MOST_BASELINES)
     workloads: tuple[str, ...] = ()
     """The names of those to judge. With none, all of the problem's."""
     memory_gb: PositiveFloat | None = None

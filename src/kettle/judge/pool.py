@@ -1,11 +1,9 @@
 """Warm judges, lent to one thread at a time and spread over the GPUs."""
 
 import contextlib
-import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from kettle.judge.client import Judge
 from kettle.judge.options import JudgeOptions
@@ -19,7 +17,7 @@ _WATCH_S = 0.1
 class _Slot:
     gpu: str | None
     judge: Judge | None = None
-    state: Literal["free", "working", "wants room", "alone"] = "free"
+    is_lent: bool = False
 
 
 class JudgePool(contextlib.AbstractContextManager["JudgePool"]):
@@ -41,21 +39,21 @@ class JudgePool(contextlib.AbstractContextManager["JudgePool"]):
         """Work in flight raises Interrupted, and its judge ends when it comes back."""
         with self._changed:
             self._closed.set()
-            free = [slot.judge for slot in self._slots if slot.judge and slot.state == "free"]
+            free = [slot.judge for slot in self._slots if slot.judge and not slot.is_lent]
             self._changed.notify_all()
         for judge in free:
             judge.close()
 
     def warm_problems(self) -> tuple[str, ...]:
         with self._changed:
-            return tuple({slot.judge.key for slot in self._slots if slot.judge})
+            return tuple({key for slot in self._slots if slot.judge for key in slot.judge.keys})
 
     @contextlib.contextmanager
     def lend(self, problem: ProblemSource | None, options: JudgeOptions) -> Iterator[Judge]:
         """Callers are served in the order of their coming."""
         slot = self._take_slot(problem, options)
         if slot.judge is None:
-            slot.judge = Judge(problem, options, slot.gpu, functools.partial(self._room, slot))
+            slot.judge = Judge(problem, options, slot.gpu)
         try:
             slot.judge.take_up(problem, options)
             with stoppable(self._closed):
@@ -65,7 +63,7 @@ class JudgePool(contextlib.AbstractContextManager["JudgePool"]):
                 # The slots stay in the order of their last use.
                 self._slots.remove(slot)
                 self._slots.append(slot)
-                slot.state, closed = "free", self._closed.is_set()
+                slot.is_lent, closed = False, self._closed.is_set()
                 self._changed.notify_all()
             if closed:
                 slot.judge.close()
@@ -73,49 +71,22 @@ class JudgePool(contextlib.AbstractContextManager["JudgePool"]):
     def _take_slot(self, problem: ProblemSource | None, options: JudgeOptions) -> _Slot:
         def cost(slot: _Slot) -> tuple[int, bool, bool]:
             warm = slot.judge is not None and slot.judge.holds(problem, options)
-            return len(self._beside(slot, "working")), not warm, slot.judge is not None
+            working = sum(each.is_lent and each.gpu == slot.gpu for each in self._slots)
+            return working, not warm, slot.judge is not None
 
         with self._changed:
             self._queue.append(ticket := object())
             try:
-                self._wait(lambda: self._queue[0] is ticket and bool(self._open_slots()))
+                self._wait(lambda: self._queue[0] is ticket and bool(self._free_slots()))
             finally:
                 self._queue.remove(ticket)
                 self._changed.notify_all()
-            slot = min(self._open_slots(), key=cost)
-            slot.state = "working"
+            slot = min(self._free_slots(), key=cost)
+            slot.is_lent = True
             return slot
 
-    @contextlib.contextmanager
-    def _room(self, slot: _Slot) -> Iterator[bool]:
-        """Gives the slot all of its GPU's memory. False where it has had that all along."""
-        with self._changed:
-            others = [each.judge for each in self._beside(slot) if each.judge]
-        if not others:
-            yield False
-            return
-        try:
-            with self._changed:
-                slot.state = "wants room"
-                self._changed.notify_all()
-                self._wait(lambda: not self._beside(slot, "working", "alone"))
-                slot.state = "alone"
-                for each in (slot, *self._beside(slot)):
-                    if each.judge:
-                        each.judge.free_device()
-            yield True
-        finally:
-            with self._changed:
-                slot.state = "working"
-                self._changed.notify_all()
-
-    def _open_slots(self) -> list[_Slot]:
-        barred = {slot.gpu for slot in self._slots if slot.state in ("wants room", "alone")}
-        return [slot for slot in self._slots if slot.state == "free" and slot.gpu not in barred]
-
-    def _beside(self, slot: _Slot, *states: str) -> list[_Slot]:
-        others = [each for each in self._slots if each is not slot and each.gpu == slot.gpu]
-        return [each for each in others if not states or each.state in states]
+    def _free_slots(self) -> list[_Slot]:
+        return [slot for slot in self._slots if not slot.is_lent]
 
     def _wait(self, ready: Callable[[], bool]) -> None:
         while True:

@@ -2,32 +2,34 @@
 
 import contextlib
 import functools
-import hashlib
 import math
 import os
 import signal
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar, get_type_hints
 
 import psutil
 from pydantic import TypeAdapter, ValidationError
 
-from kettle.build.builder import Builder, BuildResult
+from kettle.build.builder import BuildResult
 from kettle.build.cutlass import GET_CUTLASS
 from kettle.build.spec import ExtensionSpec
-from kettle.judge import languages
+from kettle.judge import device_lock, languages
 from kettle.judge.candidate import NO_MODEL, Candidate
 from kettle.judge.messages import Failure, Reply, Started
-from kettle.judge.options import JudgeOptions
-from kettle.judge.process.child import Child, Ended, Spawner, describe_exit
+from kettle.judge.process.child import Ended, describe_exit
 from kettle.judge.runner_commands import RunnerCommands
+from kettle.judge.runner_factory import RunnerFactory
+from kettle.judge.scratch import Scratch
+from kettle.judge.stopwatch import phase
 from kettle.judge.time_limit import COMPILE_LIMIT_S, TimeLimit
 from kettle.problems.source import ProblemSource
 from kettle.record.errors import StatusError
 from kettle.record.units import format_bytes
-from kettle.record.verdict import Status, TargetName
+from kettle.record.verdict import Status
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -36,23 +38,13 @@ _START_TIMEOUT_S = 120
 _MAX_PRINTED_BYTES = 16 << 20
 _MAX_PROCESSES = 64
 _MAX_BUILDS = 32
+_DRAIN_S = 0.5
 _STATUSES = {
     "error": Status.RUNTIME_ERROR,
     "memory": Status.OUT_OF_MEMORY,
     "compile": Status.COMPILE_ERROR,
     "subclass": Status.INVALID,
 }
-
-
-@dataclass(frozen=True)
-class RunnerFactory:
-    """What every runner of one judge is made with."""
-
-    spawner: Spawner
-    builder: Builder
-    options: JudgeOptions
-    target: TargetName
-    arch: str
 
 
 @dataclass
@@ -70,54 +62,69 @@ class RunnerClient:
     """The runner is frozen between commands, so it can neither work ahead nor disturb others."""
 
     def __init__(
-        self, factory: RunnerFactory, candidate: Candidate | None, build_only: bool = False
+        self,
+        factory: RunnerFactory,
+        candidate: Candidate | None,
+        build_only: bool = False,
+        title: str | None = None,
     ) -> None:
-        """Without a candidate, the runner is for the reference."""
+        """Without a candidate it is for the reference. A baseline's runner has a `title`."""
         self._factory = factory
         self._build_only = build_only
         self._is_reference = candidate is None
+        self._title = title or ("The reference" if candidate is None else None)
         self.candidate = candidate or Candidate(code="")
         self.limit = TimeLimit(factory.options.timeout_s)
         self.builds = Builds()
         self.guards: list[str] = []
         self._has_interpreted = False
         self._memory_bytes = factory.options.memory_bytes
-        digest = hashlib.sha256(self.candidate.code.encode()).hexdigest()[:16]
-        self.child = Child(
-            factory.spawner,
-            "runner",
-            scratch=f"candidate-{digest}" if candidate else "reference",
-            target=factory.target,
-            build_only=build_only,
-            tf32=factory.options.precision == "tf32",
-            memory_bytes=self._memory_bytes,
-        )
+        self._scratch: Scratch | None = None
+        self._next_pause_s = 0.0
+        spare = None if self._is_reference or build_only else factory.take_spare()
+        self._was_spare = spare is not None
+        self.child = spare or factory.start(self._is_reference, build_only)
 
     def wait_for_start(self) -> None:
         if self.guards:
             return
+        with device_lock.released(), phase("start"):
+            started = self._started()
+        self.guards = ["time", "processes", "output", "environment", *started.guards]
+        self.ask(RunnerCommands.report_compiling, descriptor=self.limit.counter)
+        if not self._is_reference:
+            self._scratch = Scratch(Path(started.folder))
+            self._scratch.assign(self.candidate.code)
+            self.ask(RunnerCommands.enter, str(self._scratch.path))
+            modules = (languages.LANGUAGES[n].module for n in languages.imported_by(self.candidate))
+            self._factory.start_spare([module for module in modules if module])
+
+    def _started(self) -> Started:
         try:
             reply = Reply.model_validate_json(self.child.receive(_START_TIMEOUT_S))
         except (Ended, TimeoutError) as error:
             self.child.end()
+            if self._was_spare:
+                # What it lacked, such as memory for its context, may be there by now.
+                self._was_spare, self.child = False, self._factory.start(False, False)
+                return self._started()
             cause = str(self.child.printed).strip().rpartition("\n")[2] or "no reason given"
             raise StatusError(Status.NOT_JUDGED, f"A runner could not start: {cause}") from error
-        watched = ["time", "processes", "output", "environment"]
-        self.guards = [*watched, *Started.model_validate(reply.result).guards]
-        self.ask(RunnerCommands.report_compiling, descriptor=self.limit.counter)
+        return Started.model_validate(reply.result)
 
     def load(self, problem: ProblemSource | None) -> list[str]:
         """Import the candidate, building what it asks for. Returns warnings."""
         factory = self._factory
-        self._import_languages()
-        warnings = self.ask(
-            RunnerCommands.load_candidate,
-            self.candidate,
-            problem,
-            factory.arch,
-            self._build_only,
-            factory.options.allow_model_class,
-        )
+        with device_lock.released(), phase("load"):
+            self._import_languages()
+            warnings = self.ask(
+                RunnerCommands.load_candidate,
+                self.candidate,
+                problem,
+                factory.arch,
+                self._build_only,
+                factory.options.allow_model_class,
+            )
         needs_one = self._build_only or not factory.options.allow_pytorch
         has_one = any(each.status.passed for each in self.builds.results)
         if self.builds.failed and needs_one and not has_one:
@@ -152,14 +159,15 @@ class RunnerClient:
         except ValidationError as error:
             raise _forged() from error
         except StatusError as error:
-            if self._is_reference:
-                message = f"The reference could not be timed: {error}"
+            if self._title:
+                message = f"{self._title} could not be timed: {error}"
                 raise StatusError(Status.NOT_JUDGED, message) from error
             raise
         return result
 
     def _ask(self, command: Callable[..., Any], args: object, kwargs: dict[str, Any]) -> object:
         self.wait_for_start()
+        device_lock.give_way(self._factory.synchronize)
         descriptors = [kwargs.pop("descriptor")] if "descriptor" in kwargs else []
         reply = self._exchange((command.__name__, args, kwargs), descriptors)
         while reply.build or reply.interpreting:
@@ -174,13 +182,17 @@ class RunnerClient:
     def close(self) -> None:
         self.child.end()
         self.limit.close()
+        if self._scratch:
+            self._scratch.close()
+            self._scratch = None
 
     def _exchange(self, request: object, descriptors: Sequence[int] = ()) -> Reply:
         self.limit.start()
         try:
             self.child.signal(signal.SIGCONT)
             self.child.send(request, descriptors)
-            message = self.child.receive(math.inf, self._check_limits)
+            pause = self._pause_for_others if device_lock.is_shared() else None
+            message = self.child.receive(math.inf, self._check_limits, pause)
             self.child.signal(signal.SIGSTOP)
             self.limit.charge()
             return Reply.model_validate_json(message)
@@ -191,6 +203,23 @@ class RunnerClient:
             raise self._death() from error
         except ValidationError as error:
             raise _forged() from error
+
+    def _pause_for_others(self) -> None:
+        """A runner may be compiling, or tuning for minutes. It is frozen while another times."""
+        if time.monotonic() < self._next_pause_s or not device_lock.is_wanted():
+            return
+        self.child.signal(signal.SIGSTOP)
+        deadline_s = time.monotonic() + _DRAIN_S
+        while (busy := self._factory.is_busy()) and device_lock.is_wanted():
+            if time.monotonic() > deadline_s:
+                # The work that is left may be its own, and may never end: it keeps its turn.
+                self._next_pause_s = time.monotonic() + _DRAIN_S
+                break
+        self.limit.charge()
+        if not busy:
+            device_lock.give_way(self._factory.synchronize)
+            self.limit.start()
+        self.child.signal(signal.SIGCONT)
 
     def _out_of_time(self) -> StatusError:
         if self.limit.compiling_s > COMPILE_LIMIT_S:
@@ -229,7 +258,8 @@ class RunnerClient:
             message = f"The candidate asked for more than {_MAX_BUILDS} builds."
             raise StatusError(Status.RUNTIME_ERROR, f"{message} Build once, at import.")
         started = time.monotonic()
-        result = self._factory.builder.build(spec, self.candidate.code, self._factory.arch)
+        with device_lock.released(), phase("load"):
+            result = self._factory.builder.build(spec, self.candidate.code, self._factory.arch)
         self.builds.seconds += time.monotonic() - started
         self.builds.has_cuda |= spec.needs_cuda and result.status.passed
         if GET_CUTLASS in result.message and self._factory.options.language not in (

@@ -18,6 +18,10 @@ from kettle.record.profile import Draw, Work
 
 class RunnerCommands(ABC):
     @abstractmethod
+    def enter(self, folder: str) -> None:
+        """Its scratch folder has this name from now on."""
+
+    @abstractmethod
     def load_language(self, module: str) -> None: ...
 
     @abstractmethod
@@ -49,6 +53,10 @@ class RunnerCommands(ABC):
         """Go back to an earlier instance, and drop the others."""
 
     @abstractmethod
+    def rest(self, keep_instance: bool) -> None:
+        """Give back memory between two verdicts."""
+
+    @abstractmethod
     def run(self, calls: list[Call], keep_results: bool = True) -> Ran:
         """Results that are kept are read after the last call, so one that it spoils shows."""
 
@@ -56,11 +64,14 @@ class RunnerCommands(ABC):
     def audit(self, call: Call, follow: bool) -> Ran: ...
 
     @abstractmethod
-    def time(self, calls: list[Call], core: int, dry: bool) -> Ran:
-        """A dry run does all the same work around the calls, and leaves the calls out."""
+    def time(self, calls: list[Call], core: int, dry: bool, lead_us: float = 0) -> Ran:
+        """A dry run does all the same work around the calls, and leaves the calls out.
+
+        With a lead, the times are the device's, which waits that long before each call.
+        """
 
     @abstractmethod
-    def usage(self, call: Call, latency_us: float) -> Usage: ...
+    def usage(self, call: Call) -> Usage: ...
 
     @abstractmethod
     def trace(self, call: Call) -> Traced: ...

@@ -31,6 +31,9 @@ class TimeLimit:
             os.close(self.counter)
             self.counter = -1
 
+    def reset(self, limit_s: float) -> None:
+        self.left_s, self.compiling_s, self._waiting_s = limit_s, 0.0, 0.0
+
     def start(self) -> None:
         self._since, self._queued_s = time.monotonic(), None
 

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from kettle.problems.loading import tensors_in
+
 EMPTY = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 
 
@@ -37,3 +39,9 @@ def named_arguments(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> d
 def address_of(tensor: torch.Tensor) -> int:
     """The same for all views of one tensor."""
     return tensor.untyped_storage().data_ptr() if tensor.layout is torch.strided else 0
+
+
+def largest_made_bytes(func: Any, result: object) -> int:
+    """Of the dense tensors that an operator has returned, views aside."""
+    made = [] if func.is_view else tensors_in(result)
+    return max((each.nbytes for each in made if each.layout is torch.strided), default=0)

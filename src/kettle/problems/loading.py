@@ -105,8 +105,8 @@ class Problem:
         self._popcorn.start(Sizes())
         self.module = types.ModuleType("kettle_problem")
         vars(self.module).update(popcorn_pri=self._popcorn, __file__=source.path or _FILENAME)
-        sys.modules[self.module.__name__] = self.module
-        linecache.cache[_FILENAME] = (0, None, source.text.splitlines(keepends=True), _FILENAME)
+        self._text = source.text
+        self.make_current()
         allow_imports(source)
         _supply_collectives()
         seed_everything(0)
@@ -131,6 +131,11 @@ class Problem:
         benchmark = vars(self.module).get("BENCHMARK")
         self.benchmark = benchmark if isinstance(benchmark, Benchmark) else None
         """For a problem that was translated from another benchmark's files."""
+
+    def make_current(self) -> None:
+        """Pickling and tracebacks find a problem by its name, which all problems have in common."""
+        sys.modules[self.module.__name__] = self.module
+        linecache.cache[_FILENAME] = (0, None, self._text.splitlines(keepends=True), _FILENAME)
 
     def at(self, workload: str | None) -> Self:
         """The same module and model, with the inputs of another workload."""

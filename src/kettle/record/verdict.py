@@ -11,6 +11,7 @@ from kettle.record.profile import Counters, Energy, Hint, KernelCounters, Previo
 
 TargetName = Literal["cuda", "cpu"]
 Precision = Literal["fp32", "tf32", "fp16", "bf16"]
+Phase = Literal["start", "load", "reference", "trials", "timing", "trace", "waiting", "other"]
 Clock = Literal["latency", "device"]
 
 
@@ -249,6 +250,8 @@ class Profile(Record):
 class Seconds(Record):
     build: NonNegativeFloat = 0.0
     total: NonNegativeFloat = 0.0
+    phases: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    """By `Phase`. They add up to the total, and a build counts for whatever went on beside it."""
 
 
 class Verdict(Record):

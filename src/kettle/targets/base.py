@@ -69,6 +69,10 @@ class Target(ABC):
         """Go quiet, and give back spare memory, before another process uses the device."""
 
     @abstractmethod
+    def trim(self) -> int:
+        """Give back spare memory. Returns how much of a GPU's this process's tensors hold."""
+
+    @abstractmethod
     def pinned(self, core: int) -> AbstractContextManager[None]:
         """Keep threads from moving while calls are timed. A lone thread is kept on `core`."""
 
@@ -82,6 +86,14 @@ class Target(ABC):
     @abstractmethod
     def queued_us(self, call: Call, latency_us: float) -> float | None:
         """The device's time for a call that was enqueued ahead, or None if it cannot be."""
+
+    @abstractmethod
+    def device_us(self, call: Call, lead_us: float) -> float:
+        """One call on the device's clock. The host gets `lead_us` to enqueue it beforehand."""
+
+    @abstractmethod
+    def as_graph(self, call: Call) -> Call:
+        """Record a call's work. The result replays it, on the same memory."""
 
     @abstractmethod
     def peak_bytes(self, call: Call) -> int | None: ...

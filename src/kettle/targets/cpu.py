@@ -92,6 +92,9 @@ class CpuTarget(Target):
         if hasattr(_process, "omp_pause_resource_all"):
             _process.omp_pause_resource_all(_OMP_PAUSE_SOFT)
 
+    def trim(self) -> int:
+        return 0
+
     @contextlib.contextmanager
     def pinned(self, core: int) -> Iterator[None]:
         """Linux often wakes a worker on its caller's core, and they share it for milliseconds.
@@ -123,6 +126,12 @@ class CpuTarget(Target):
 
     def queued_us(self, call: Call, latency_us: float) -> None:
         return None
+
+    def device_us(self, call: Call, lead_us: float) -> float:
+        raise NotImplementedError("the CPU has no clock but the host's")
+
+    def as_graph(self, call: Call) -> Call:
+        raise NotImplementedError("CUDA graphs need a GPU")
 
     def peak_bytes(self, call: Call) -> int | None:
         """The rise in resident memory, which counts `std::vector` as well as tensors."""

@@ -23,6 +23,9 @@ _CLOCK_KHZ, _MEMORY_CLOCK_KHZ, _BUS_BITS = 13, 36, 37
 _THROTTLE_BITS = {0x4: "power cap", 0x8: "hardware slowdown", 0x60: "heat", 0x80: "power brake"}
 # Behind another process's kernels a launch waits out a time slice, which is milliseconds.
 _BUSY_S = 0.8e-3
+# What it may take the device to learn that all of its streams are done.
+_ALL_STREAMS_US = 10
+_SPARE_BYTES = 128 << 20
 _QUEUED_SAMPLES, _MAX_QUEUED_US = 5, 20_000
 
 
@@ -32,10 +35,14 @@ class CudaTarget(Target):
     probe_sizes_bytes = (1 << 30,)
 
     def __init__(self) -> None:
-        self._word = torch.zeros(1, dtype=torch.float32, device=self.device)
+        """It has no context, and so holds no memory, until it is first used."""
         self._properties: Any = torch.cuda.get_device_properties(0)
         self._clock_mhz = cuda_driver.attribute(_CLOCK_KHZ) / 1e3
         self._wait = cuda_driver.library().cuCtxSynchronize
+
+    @functools.cached_property
+    def _word(self) -> torch.Tensor:
+        return torch.zeros(1, dtype=torch.float32, device=self.device)
 
     def facts(self) -> Device:
         card = self._properties
@@ -66,13 +73,17 @@ class CudaTarget(Target):
         )
 
     def share(self, size_bytes: int) -> SharedMemory:
+        self.synchronize()
         return cuda_driver.share(size_bytes)
 
     def attach(self, descriptor: int, size_bytes: int) -> SharedMemory:
         return cuda_driver.attach(descriptor, size_bytes)
 
     def synchronize(self) -> None:
-        if code := self._wait():
+        if (code := self._wait()) == cuda_driver.NO_CONTEXT:
+            # PyTorch makes one, or gives this thread the one that it has.
+            torch.cuda.synchronize()
+        elif code:
             cuda_driver.raise_for(code)
 
     def check(self) -> None:
@@ -95,8 +106,14 @@ class CudaTarget(Target):
     def settle(self) -> None:
         self.synchronize()
         spare_bytes = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-        if spare_bytes > self._properties.total_memory // 16:
+        if spare_bytes > self._properties.total_memory // 64:
             torch.cuda.empty_cache()
+
+    def trim(self) -> int:
+        # Freeing waits for the driver, which may be making another process's context.
+        if torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > _SPARE_BYTES:
+            torch.cuda.empty_cache()
+        return torch.cuda.memory_reserved()
 
     @contextlib.contextmanager
     def pinned(self, core: int) -> Iterator[None]:
@@ -130,17 +147,48 @@ class CudaTarget(Target):
     def queued_us(self, call: Call, latency_us: float) -> float | None:
         if latency_us > _MAX_QUEUED_US:
             return None
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         samples_us = []
         for _ in range(_QUEUED_SAMPLES):
             self.flush_cache()
-            torch.cuda._sleep(int((2 * latency_us + 300) * self._clock_mhz))
-            start.record()
-            call()
-            end.record()
-            self.synchronize()
-            samples_us.append(start.elapsed_time(end) * 1e3)
+            samples_us.append(self.device_us(call, 2 * latency_us + 300))
         return statistics.median(samples_us) or None
+
+    @functools.cached_property
+    def _events(self) -> list[Any]:
+        events = [torch.cuda.Event(enable_timing=True) for _ in range(4)]
+        for event in events:
+            # PyTorch makes an event when it is first recorded.
+            event.record()
+        return events
+
+    def device_us(self, call: Call, lead_us: float) -> float:
+        opened, start, end, all_done = self._events
+        torch.cuda._sleep(int(lead_us * self._clock_mhz))
+        opened.record()
+        # Work on another stream could otherwise run during the lead, or after the end, unseen.
+        cuda_driver.on_all_streams("cuCtxWaitEvent", opened.cuda_event)
+        start.record()
+        call()
+        end.record()
+        covers_all = cuda_driver.on_all_streams("cuCtxRecordEvent", all_done.cuda_event)
+        self.synchronize()
+        all_us = start.elapsed_time(all_done) * 1e3 - _ALL_STREAMS_US if covers_all else 0
+        return float(max(start.elapsed_time(end) * 1e3, all_us))
+
+    def as_graph(self, call: Call) -> Call:
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        self.synchronize()
+        with torch.cuda.stream(stream):
+            # Libraries make their handles and workspaces at a stream's first call.
+            call()
+        with torch.cuda.graph(graph, stream=stream):
+            result = call()
+
+        def replay() -> object:
+            graph.replay()
+            return result
+
+        return replay
 
     def peak_bytes(self, call: Call) -> int:
         torch.cuda.reset_peak_memory_stats()

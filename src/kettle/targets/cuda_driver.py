@@ -12,7 +12,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from kettle.targets.base import SharedMemory
 
-_OUT_OF_MEMORY = 2
+_OUT_OF_MEMORY, NO_CONTEXT = 2, 201
 _PINNED = _POSIX_DESCRIPTOR = _ON_DEVICE = 1
 _READ_WRITE = 3
 # CUdevice_attribute: threads in a block, its shared memory, and that after opting in.
@@ -64,6 +64,16 @@ def attribute(number: int) -> int:
     value = c_int()
     _call("cuDeviceGetAttribute", byref(value), number, 0)
     return value.value
+
+
+def on_all_streams(name: str, event: int) -> bool:
+    """Record or await an event in the whole context. False for drivers before CUDA 12.5."""
+    if not hasattr(library(), name):
+        return False
+    context = c_void_p()
+    _call("cuCtxGetCurrent", byref(context))
+    _call(name, context, c_void_p(event))
+    return True
 
 
 def explain_failed_launch() -> str:

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from pydantic import Field, JsonValue, PositiveFloat
 
-from kettle.executor.request import MAX_NAME_CHARS, NotSent, R, Request
+from kettle.executor.request import MAX_NAME_CHARS, R, Request
 from kettle.judge.candidate import Candidate
 from kettle.judge.pool import JudgePool
 from kettle.profile.profiler import Profiler, as_previous
-from kettle.record.base import Record
+from kettle.record.base import NotSent, Record
 from kettle.record.bench import Task, ToolResult
 from kettle.record.lint import LintReport
 from kettle.record.profile import Previous

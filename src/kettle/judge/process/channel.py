@@ -28,8 +28,8 @@ class Channel:
             self.fill()
         return message
 
-    def has_input(self) -> bool:
-        return bool(self._buffer or select.select([self.socket], [], [], 0)[0])
+    def has_input(self, wait_s: float = 0) -> bool:
+        return bool(self._buffer or select.select([self.socket], [], [], wait_s)[0])
 
     def fill(self) -> None:
         try:

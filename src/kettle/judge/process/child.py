@@ -23,7 +23,7 @@ from kettle.sandbox.stopping import check_for_stop
 
 _MAX_REPLY_BYTES = 32 << 20
 _KEPT_OUTPUT_BYTES = 1500
-_WATCH_S = 0.1
+_WATCH_S, _OFTEN_S = 0.1, 0.005
 _SEND_TIMEOUT_S = 60
 _SETTINGS = {
     "PYTHONUNBUFFERED": "1",
@@ -143,17 +143,28 @@ class Child:
         except OSError as error:
             raise Ended from error
 
-    def receive(self, timeout_s: float, watch: Callable[[], None] = lambda: None) -> bytes:
-        """`watch` is called ten times a second, and may raise. Raises TimeoutError or Ended."""
+    def receive(
+        self,
+        timeout_s: float,
+        watch: Callable[[], None] = lambda: None,
+        often: Callable[[], None] | None = None,
+    ) -> bytes:
+        """Raises TimeoutError or Ended, or what `watch` raises.
+
+        That is called ten times a second, and `often` two hundred times.
+        """
         deadline = time.monotonic() + timeout_s
         next_watch = time.monotonic() + _WATCH_S
         try:
             while (message := self._channel.take()) is None:
-                for descriptor, _ in self._poller.poll(_WATCH_S * 1000):
+                events = self._poller.poll((_OFTEN_S if often else _WATCH_S) * 1000)
+                for descriptor, _ in events:
                     if descriptor == self._output:
                         self._drain()
                     else:
                         self._channel.fill()
+                if often and (not events or events[0][0] == self._output):
+                    often()
                 if (now := time.monotonic()) >= next_watch:
                     next_watch = now + _WATCH_S
                     check_for_stop()

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -12,22 +12,23 @@ from kettle.judge.languages import imported_by
 from kettle.judge.messages import TamperCheck
 from kettle.judge.options import CheckRequest
 from kettle.judge.referee import causes, rules
+from kettle.judge.referee.baselines import Baselines, KeptReference
 from kettle.judge.referee.correctness import Trials
 from kettle.judge.referee.findings import Findings
 from kettle.judge.referee.prepared_problem import PreparedProblem
-from kettle.judge.referee.reference import REFERENCE_TIMEOUT_S, Case
-from kettle.judge.referee.reference_profile import ReferenceProfile
 from kettle.judge.referee.runner_handle import RunnerHandle
 from kettle.judge.referee.timing import PairedTimer, TimedRunner
 from kettle.judge.referee.trials import Values
-from kettle.judge.runner_client import RunnerClient, RunnerFactory
+from kettle.judge.referee.warm_problem import WarmProblem
+from kettle.judge.runner_client import RunnerClient
 from kettle.judge.runner_commands import RunnerCommands
+from kettle.judge.runner_factory import RunnerFactory
+from kettle.judge.stopwatch import phase
 from kettle.judge.verdicts import make_verdict
-from kettle.judge.weights import WeightSpec
 from kettle.record.errors import StatusError
 from kettle.record.lint import Finding, Flaw
 from kettle.record.profile import NOT_ASKED, Energy
-from kettle.record.speedup import geomean_of
+from kettle.record.speedup import EAGER, geomean_of
 from kettle.record.units import format_ratio, format_us
 from kettle.record.verdict import Profile, Status, Verdict, WorkloadResult
 
@@ -37,8 +38,6 @@ _ZEROS_PASS = (
     "An output of zeros passes every trial of this problem, so it cannot tell a right kernel from "
     "a wrong one: give it inputs or weights on which its result matters."
 )
-
-Lint = Callable[[PreparedProblem], list[Finding]]
 
 
 @dataclass(eq=False)
@@ -58,14 +57,15 @@ class Evaluation:
 
     def __init__(
         self,
-        workloads: Sequence[PreparedProblem],
+        problem: WarmProblem,
         factory: RunnerFactory,
+        eager: KeptReference,
         candidate: Candidate,
         request: CheckRequest,
-        reference_profile: ReferenceProfile,
     ) -> None:
-        self._reference_profile = reference_profile
-        self._prepared = workloads[0]
+        workloads = problem.workloads
+        self._problem = problem
+        self._prepared = problem.first
         self._runs = [_WorkloadRun(each, factory.options.timeout_s) for each in workloads]
         self._timed_runs = [run for run in self._runs if run.prepared.is_timed]
         self._factory = factory
@@ -76,17 +76,23 @@ class Evaluation:
         """Only the warnings that belong to no workload."""
         self._handles = contextlib.ExitStack()
         self._runner: RunnerClient | None = None
-        self._instances: dict[RunnerHandle, tuple[PreparedProblem, WeightSpec]] = {}
-        """For each runner: the workload that its instance served last, and its weights."""
+        self._baselines = self._handles.enter_context(Baselines(factory, eager, request.seed))
+        self._eager = eager
 
-    def run(self, meanwhile: Iterator[None], lint: Lint) -> Verdict:
-        """`meanwhile` is work to do, step by step, while the candidate is being built."""
+    def run(self, meanwhile: Iterator[None], make_room: Callable[[], object]) -> Verdict:
+        """`meanwhile` is work to do, step by step, while the candidate is being built.
+
+        `make_room` waits until the device has the memory for this problem.
+        """
         started = time.monotonic()
         outcome: StatusError | tuple[Status, str]
         results = []
         with self._handles:
             try:
-                self._judge(meanwhile, lint)
+                handle = self._load(meanwhile)
+                self._tamper_check(handle)
+                make_room()
+                self._judge(handle)
                 results = self._results()
                 outcome = (Status.CORRECT, self._summary())
             except StatusError as error:
@@ -113,18 +119,15 @@ class Evaluation:
             seed=self._request.seed,
         )
 
-    def _judge(self, meanwhile: Iterator[None], lint: Lint) -> None:
-        prepared, request, first = self._prepared, self._request, self._runs[0]
+    def _load(self, meanwhile: Iterator[None]) -> RunnerHandle:
         self._candidate.tree()
-        with device_lock.hold(prepared.device):
-            handle = self._new_handle(self._candidate)
-            # The driver makes contexts one at a time for the whole machine, so the reference gets
-            # none until the candidate has passed. A profile expects that it will.
-            references = self._references() if request.profile else {}
-            handle.runner.wait_for_start()
+        handle = self._new_handle(self._candidate)
+        handle.runner.wait_for_start()
+        if self._request.timing and self._prepared.target.asynchronous:
+            self._eager.start(self._factory)
         self._runner = handle.runner
-        with ThreadPoolExecutor(1) as pool:
-            loading = pool.submit(handle.runner.load, prepared.source)
+        with ThreadPoolExecutor(1) as pool, phase("load"):
+            loading = pool.submit(handle.runner.load, self._prepared.source)
             try:
                 while not loading.done() and next(meanwhile, StopIteration) is None:
                     pass
@@ -132,12 +135,16 @@ class Evaluation:
                 handle.close()
                 raise
             self._findings.warnings += loading.result()
+        return handle
 
-        self._tamper_check(handle)
+    def _judge(self, handle: RunnerHandle) -> None:
+        prepared, request, first = self._prepared, self._request, self._runs[0]
         first.left_s = handle.runner.limit.left_s
         for run in self._runs:
-            with device_lock.hold(prepared.device), self._visit(run, handle):
-                tamper_check = self._check(run, handle, lint(run.prepared))
+            with device_lock.hold(prepared.device), self._visit(run, handle), phase("trials"):
+                with phase("reference"):
+                    flaws = self._problem.linters[run.prepared].flaws()
+                tamper_check = self._check(run, handle, flaws)
         if all(run.findings.zeros_pass for run in self._runs):
             raise StatusError(Status.BAD_PROBLEM, _ZEROS_PASS)
         self._require_kernel()
@@ -146,25 +153,23 @@ class Evaluation:
             self._findings.warn(message)
         elif request.timing:
             if request.profile:
-                list(self._reference_profile.steps())
-            else:
-                with device_lock.hold(prepared.device):
-                    references = self._references()
+                with phase("reference"):
+                    list(self._problem.reference_profile.steps())
             for run in self._timed_runs:
-                with self._visit(run, handle):
-                    timed = TimedRunner(handle, self._precision(tamper_check.uses_tf32))
-                    self._time(run, timed, references)
-        energy = self._energy(handle, references) if first.findings.timing else None
+                with self._visit(run, handle), phase("timing"):
+                    self._time(run, TimedRunner(handle, self._precision(tamper_check.uses_tf32)))
+        energy = self._energy(handle) if first.findings.timing else None
         # The profiler slows every later launch in its process, so it comes after all the timing.
         if not tamper_check.interpreted and (prepared.target.asynchronous or request.timing):
             for run in self._timed_runs:
                 is_profiled = request.profile and run is first
-                with device_lock.hold(prepared.device, alone=is_profiled), self._visit(run, handle):
+                turn = device_lock.hold(prepared.device, alone=is_profiled)
+                with turn, self._visit(run, handle), phase("trace"):
                     self._trace(run, handle, is_profiled, energy)
             self._require_kernel()
-        with device_lock.hold(prepared.device):
-            self._tamper_check(handle)
-            if request.final and not (prepared.sizes_vary or prepared.workload):
+        self._tamper_check(handle)
+        if request.final and not (prepared.sizes_vary or prepared.workload):
+            with device_lock.hold(prepared.device), phase("trials"):
                 self._trials(first, handle).try_other_sizes()
 
     @contextlib.contextmanager
@@ -186,27 +191,19 @@ class Evaluation:
             run.trials = Trials(run.prepared, handle, self._reloaded, run.findings, seed)
         return run.trials
 
-    def _set_up(self, handle: RunnerHandle, run: _WorkloadRun, case: Case) -> None:
-        """One instance serves all workloads, as in a server, unless the reference's cannot."""
-        last, spec = self._instances.get(handle, (None, None))
-        is_changed = last and last is not run.prepared and last.reference.changes_model
-        if is_changed or spec is not case.weights.spec:
-            handle.instantiate(case.weights)
-        self._instances[handle] = (run.prepared, case.weights.spec)
-
     def _check(self, run: _WorkloadRun, handle: RunnerHandle, flaws: list[Finding]) -> TamperCheck:
         prepared, findings = run.prepared, run.findings
         findings.warnings += [f"This problem judges poorly: {each.message}." for each in flaws]
         if prepared.problem.training and not prepared.reference.training:
             findings.warn(prepared.notes()[0])
         trials = self._trials(run, handle)
-        if has_instance := handle in self._instances:
-            self._set_up(handle, run, trials.first)
+        if has_instance := handle.instance is not None:
+            handle.set_up(prepared.reference, trials.first)
         try:
             trials.run(self._options.allow_output_reuse, has_instance)
         finally:
             self._prepared.last_strategy = handle.strategy
-        self._instances[handle] = (prepared, trials.first.weights.spec)
+        handle.instance = (prepared.reference, trials.first.weights.spec)
         for name, evidence in causes.narrower_types(prepared.reference, handle.runner).items():
             self._findings.warn(
                 f"The candidate computes partly in {name}, which has fewer bits than any type "
@@ -244,12 +241,6 @@ class Evaluation:
         handle = RunnerHandle(RunnerClient(self._factory, candidate), self._prepared.target)
         return self._handles.enter_context(contextlib.closing(handle))
 
-    def _references(self) -> dict[str, RunnerHandle]:
-        handles = {name: self._new_handle(None) for name in ("eager", *self._options.baselines)}
-        for handle in handles.values():
-            handle.runner.wait_for_start()
-        return handles
-
     def _reloaded(self) -> RunnerHandle:
         handle = self._new_handle(self._candidate)
         handle.runner.load(self._prepared.source)
@@ -263,53 +254,54 @@ class Evaluation:
     def _precision(self, tf32: bool) -> str:
         return "tf32" if tf32 and self._options.precision == "fp32" else self._options.precision
 
-    def _time(
-        self, run: _WorkloadRun, candidate: TimedRunner, references: dict[str, RunnerHandle]
-    ) -> None:
+    def _time(self, run: _WorkloadRun, candidate: TimedRunner) -> None:
         prepared, request = run.prepared, self._request
         may_keep = request.profile and not request.final and prepared is self._prepared
-        kept = self._reference_profile.times if may_keep else None
+        kept = self._problem.reference_profile.times if may_keep else None
         runners = {}
         with device_lock.hold(prepared.device):
             trials = self._trials(run, candidate.handle)
             timer = PairedTimer(prepared, trials, run.findings, request.seed)
-            self._set_up(candidate.handle, run, trials.first)
+            candidate.handle.set_up(prepared.reference, trials.first)
             timer.warm_up(candidate)
-            for name, handle in references.items():
-                precision = self._precision(name == "tf32" and prepared.target.asynchronous)
-                timed = TimedRunner(handle, precision, kept if name == "eager" else None)
+            for name in self._baselines.names:
                 try:
-                    handle.runner.limit.left_s = 3 * REFERENCE_TIMEOUT_S
-                    if handle not in self._instances:
-                        handle.runner.ask(
-                            RunnerCommands.load_reference, problem=prepared.source, baseline=name
-                        )
-                    self._set_up(handle, run, trials.first)
+                    handle = self._baselines.ready(name, prepared, trials.first)
+                    tf32 = (
+                        name != EAGER and handle.runner.ask(RunnerCommands.tamper_check).uses_tf32
+                    )
+                    timed = TimedRunner(
+                        handle, self._precision(tf32), kept if name == EAGER else None
+                    )
                     timer.warm_up(timed)
                     runners[name] = timed
                 except StatusError as error:
-                    if name == "eager":
+                    if name == EAGER:
                         raise
                     run.findings.warn(f"The {name} baseline is absent. {error}")
         effort = statistics.FINAL if request.final else statistics.QUICK
         with device_lock.hold(prepared.device, alone=True):
             timer.measure(candidate, runners, effort)
 
-    def _energy(self, handle: RunnerHandle, references: dict[str, RunnerHandle]) -> Energy | None:
+    def _energy(self, handle: RunnerHandle) -> Energy | None:
         if not self._request.energy:
             return None
-        run = self._runs[0]
-        with device_lock.hold(self._prepared.device, alone=True), self._visit(run, handle):
+        run, prepared = self._runs[0], self._prepared
+        with (
+            device_lock.hold(prepared.device, alone=True),
+            self._visit(run, handle),
+            phase("timing"),
+        ):
             case = self._trials(run, handle).first
-            for each in (handle, references["eager"]):
-                self._set_up(each, run, case)
-            return self._reference_profile.energy(handle, references["eager"], case)
+            handle.set_up(prepared.reference, case)
+            eager = self._baselines.ready(EAGER, prepared, case)
+            return self._problem.reference_profile.energy(handle, eager, case)
 
     def _trace(
         self, run: _WorkloadRun, handle: RunnerHandle, is_profiled: bool, energy: Energy | None
     ) -> None:
         case = self._trials(run, handle).first
-        self._set_up(handle, run, case)
+        handle.set_up(run.prepared.reference, case)
         call = handle.call_for(case)
         handle.runner.limit.left_s += _PROFILER_START_S
         traced = handle.runner.ask(RunnerCommands.trace, call=call)
@@ -321,7 +313,7 @@ class Evaluation:
             run.findings.profile = self._beside_reference(profile, energy)
 
     def _beside_reference(self, profile: Profile, energy: Energy | None) -> Profile:
-        reference_profile, absent = self._reference_profile, {}
+        reference_profile, absent = self._problem.reference_profile, {}
         ours, theirs = profile.launch_count, reference_profile.launch_count
         if reference_profile.work is None:
             absent["roofline"] = reference_profile.fault

@@ -71,7 +71,12 @@ class Grader:
             for path, leaf in tensors_of(centre.expected).items()
         }
 
-    def grade(self, case: Case, got: dict[str, Tensor], second_look: bool = True) -> Grade:
+    def passes(self, case: Case, got: dict[str, Tensor], second_look: bool = True) -> bool:
+        return self.grade(case, got, second_look, locate=False).fault is None
+
+    def grade(
+        self, case: Case, got: dict[str, Tensor], second_look: bool = True, locate: bool = True
+    ) -> Grade:
         if self._reference.problem.checks_output:
             if fault := self._own_check(case, got):
                 return Grade(fault=f"the problem's check_output refuses the result: {fault}")
@@ -105,6 +110,8 @@ class Grader:
         while (ratio := max((each.ratio for each in found.values()), default=0.0)) > 1:
             if next(pending, False) is False:
                 path = next(path for path, each in found.items() if each.ratio > 1)
+                if not locate:
+                    return Grade(errors, ratio, f"{path} is wrong")
                 mismatch = compare.locate(path, *terms(path), found[path])
                 fault = unwritten or _describe(mismatch, found[path].factor)
                 is_noise = look.answers[path.removeprefix(_CHANGE)].is_noise
@@ -128,7 +135,7 @@ class Grader:
         has_numbers = any(
             map(is_comparable, (e for e in case.expected.values() if isinstance(e, str)))
         )
-        return not has_numbers and self.grade(case, got).fault is None
+        return not has_numbers and self.passes(case, got)
 
     def refuses_reference(self, case: Case) -> bool:
         """A problem's own check may hold only for values that the problem can draw."""

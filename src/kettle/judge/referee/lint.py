@@ -96,7 +96,7 @@ def _shortcut(prepared: PreparedProblem, outputs: dict[str, Tensor], other: Case
             and (each.shape, each.dtype) == (outputs[path].shape, outputs[path].dtype)
         }
         complete = bool(outputs) and len(fitting) == len(outputs)
-        return complete and prepared.grader.grade(prepared.specimen, fitting, False).fault is None
+        return complete and prepared.grader.passes(prepared.specimen, fitting, False)
 
     if prepared.zeros_pass:
         return Finding(

@@ -10,7 +10,13 @@ from torch import Tensor
 
 from kettle.judge import compare
 from kettle.judge.dtypes import as_bits, is_wide_float, precision_name
-from kettle.judge.watcher import EMPTY, OperatorWatcher, address_of, named_arguments
+from kettle.judge.watcher import (
+    EMPTY,
+    OperatorWatcher,
+    address_of,
+    largest_made_bytes,
+    named_arguments,
+)
 from kettle.problems.loading import tensors_in
 from kettle.runtime.constructing import is_plain
 
@@ -43,9 +49,11 @@ class Census(OperatorWatcher):
         self.has_thresholds = False
         self.longest_product = 0
         """The most terms that a matrix product adds up for one element."""
+        self.largest_bytes = 0
 
     def watch(self, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         result = func(*args, **kwargs)
+        self.largest_bytes = max(self.largest_bytes, largest_made_bytes(func, result))
         self.operators.add(name)
         if name in ("mm", "bmm", "addmm", "baddbmm", "mv"):
             left = args[int("add" in name)]

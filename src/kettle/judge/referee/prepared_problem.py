@@ -4,7 +4,6 @@ import contextlib
 import functools
 import itertools
 import os
-import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -26,6 +25,7 @@ from kettle.judge.referee.trials import (
     redraw_trial,
     stress_trial,
 )
+from kettle.judge.stopwatch import phase, working_s
 from kettle.judge.weights import may_be_redrawn
 from kettle.problems.loading import DTYPES, Problem, tensors_in, tensors_of
 from kettle.problems.source import ProblemSource
@@ -93,6 +93,8 @@ class PreparedProblem:
         self.stays_warm = stays_warm
         self.reference = reference
         self._is_surveyed = False
+        self.footprint: tuple[int, int, int] | None = None
+        """The first arguments of `footprint.need_bytes`, once they are known."""
         self.reference.risky = self._risky
         self._announce = announce
         self._fatal = fatal
@@ -121,7 +123,11 @@ class PreparedProblem:
         """A case at the usual sizes, the same for every seed."""
         if self._is_surveyed:
             return self.reference.case(SPECIMEN)
-        case = survey(self.reference)
+        with phase("reference"):
+            case = survey(self.reference)
+        weight_bytes = sum(each.nbytes for each in case.weights.spec.values.values())
+        census = self.reference.census
+        self.footprint = (case.size_bytes, 2 * census.largest_bytes if census else 0, weight_bytes)
         self._is_surveyed = True
         return case
 
@@ -189,11 +195,11 @@ class PreparedProblem:
         cases: tuple[Case, ...] = ()
         model, deadline = (
             self.reference.instance(self.specimen.weights),
-            time.monotonic() + LONG_SEQUENCE_S,
+            working_s() + LONG_SEQUENCE_S,
         )
         fits = _SEQUENCE_BYTES // max(self.specimen.size_bytes, 1)
         for number in range(LONG_SEQUENCE):
-            if number >= _SHORT_SEQUENCE and (number >= fits or time.monotonic() > deadline):
+            if number >= _SHORT_SEQUENCE and (number >= fits or working_s() > deadline):
                 break
             trial = centre_trial(seed, number)
             step = functools.partial(self.reference.case, trial, earlier=cases, model=model)

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kettle.judge import device_lock
 from kettle.judge.compare import TOLERANCES
 from kettle.judge.dtypes import PRECISION_BITS, is_wide_float, precision_name, same_bits
 from kettle.judge.options import JudgeOptions
@@ -86,7 +87,7 @@ class WeightStore:
     def draw(self, sizes: Sizes, seed: int, training: bool, redraw: bool) -> Weights:
         key = (sizes, seed, training, redraw)
         if (weights := self._kept.get(key)) is None:
-            with _time_limit():
+            with device_lock.released(), _time_limit():
                 weights = Weights(*self._source.draw(*key))
             with problem_code("Moving the reference to the device"):
                 make_ready(weights.model, weights.spec, self._device)
@@ -248,6 +249,7 @@ class Reference:
         watchers: Sequence[OperatorWatcher] = (),
     ) -> Answer:
         """On a copy of the inputs. Without `state_paths`, they are those that the call changes."""
+        device_lock.give_way(self.target.synchronize)
         shapes, device = ", ".join(map(describe, arguments.inputs)), self.target.device
         if self.leaves_unwritten and not any(isinstance(each, FilledEmpties) for each in watchers):
             watchers = [FilledEmpties(0), *watchers]

@@ -1,7 +1,7 @@
 """What profiles need to know about the reference. It is learnt once, in a runner of its own."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from kettle.judge import device_lock
 from kettle.judge.messages import Call
@@ -9,8 +9,9 @@ from kettle.judge.referee.prepared_problem import PreparedProblem
 from kettle.judge.referee.reference import REFERENCE_TIMEOUT_S, Case
 from kettle.judge.referee.runner_handle import RunnerHandle
 from kettle.judge.referee.timing import KeptTimes
-from kettle.judge.runner_client import RunnerClient, RunnerFactory
+from kettle.judge.runner_client import RunnerClient
 from kettle.judge.runner_commands import RunnerCommands
+from kettle.judge.runner_factory import RunnerFactory
 from kettle.judge.statistics import Round
 from kettle.record.errors import StatusError
 from kettle.record.profile import Draw, Energy, Work
@@ -38,6 +39,9 @@ class ReferenceProfile:
         while next(self._pending, False) is None:
             yield
 
+    def close(self) -> None:
+        self._pending.close()
+
     def energy(self, candidate: RunnerHandle, reference: RunnerHandle, case: Case) -> Energy | None:
         """The device must be held alone. None where it has no energy counter."""
         if self._baseline is None:
@@ -52,7 +56,7 @@ class ReferenceProfile:
         ratio = theirs.energy_mj / ours.energy_mj
         return Energy(candidate=ours, reference=theirs, idle_w=idle_w, ratio=ratio)
 
-    def _learn(self) -> Iterator[None]:
+    def _learn(self) -> Generator[None, None, None]:
         prepared = self._prepared
         try:
             with contextlib.closing(
@@ -88,7 +92,7 @@ class ReferenceProfile:
             rounds.append(Round(times_us, times_us[0]))
             yield
         with device_lock.hold(self._prepared.device):
-            usage = runner.ask(RunnerCommands.usage, call=call, latency_us=rounds[-1].median_us)
+            usage = runner.ask(RunnerCommands.usage, call=call)
         self.times = KeptTimes(rounds[1:], usage)
         yield
 

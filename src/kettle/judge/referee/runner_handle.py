@@ -6,10 +6,11 @@ import torch
 
 from kettle.judge import arena
 from kettle.judge.messages import Call, Instance, Output, Strategy
-from kettle.judge.referee.reference import Case, Weights
+from kettle.judge.referee.reference import Case, Reference, Weights
 from kettle.judge.runner_client import RunnerClient
 from kettle.judge.runner_commands import RunnerCommands
 from kettle.judge.step import Arguments, Leaves
+from kettle.judge.weights import WeightSpec
 from kettle.problems.loading import describe, tensors_in
 from kettle.problems.nested import input_tensors
 from kettle.record.errors import StatusError
@@ -36,6 +37,8 @@ class RunnerHandle:
     def __init__(self, runner: RunnerClient, target: Target) -> None:
         self.runner = runner
         self.strategy = Strategy.COPY
+        self.instance: tuple[Reference, WeightSpec] | None = None
+        """The workload that the runner's instance served last, and its weights."""
         self._target = target
         self._shared: SharedMemory | None = None
 
@@ -44,6 +47,21 @@ class RunnerHandle:
         packed.write(self._reserve(packed.end))
         self._target.synchronize()
         return self.runner.ask(RunnerCommands.instantiate, name, packed.pickled, self.strategy)
+
+    def set_up(self, reference: Reference, case: Case) -> None:
+        """One instance serves all workloads, as in a server, unless the reference's cannot."""
+        last, spec = self.instance or (None, None)
+        if spec is not case.weights.spec or (last and last is not reference and last.changes_model):
+            self.instance = None
+            self.instantiate(case.weights)
+        self.instance = (reference, case.weights.spec)
+
+    def rest(self, keep_instance: bool) -> None:
+        if self._shared is not None and len(self._shared.data) > _LEAST_ARENA_BYTES:
+            self._release()
+            self._reserve(0)
+        self.runner.ask(RunnerCommands.rest, keep_instance)
+        self.instance = self.instance if keep_instance else None
 
     def lay_out(self, calls: list[tuple[Arguments, Case]]) -> list[Slot]:
         """Write each call's arguments, and keep room for outputs like those of its case."""

@@ -1,6 +1,7 @@
 """A quick look at one of many variants: one trial and a few timed calls, with no reference."""
 
 import contextlib
+from collections.abc import Callable
 
 from kettle.judge import device_lock, statistics
 from kettle.judge.candidate import Candidate
@@ -9,9 +10,10 @@ from kettle.judge.referee.findings import Findings
 from kettle.judge.referee.prepared_problem import PreparedProblem
 from kettle.judge.referee.reference import Case
 from kettle.judge.referee.runner_handle import RunnerHandle
-from kettle.judge.referee.timing import idlest_core
-from kettle.judge.runner_client import RunnerClient, RunnerFactory
+from kettle.judge.referee.timing import idlest_core, lead_for
+from kettle.judge.runner_client import RunnerClient
 from kettle.judge.runner_commands import RunnerCommands
+from kettle.judge.runner_factory import RunnerFactory
 from kettle.record.errors import StatusError
 from kettle.record.screening import Screening
 from kettle.record.verdict import Status, Times
@@ -26,54 +28,57 @@ def screen(
     candidate: Candidate,
     seed: int,
     slow_us: float | None,
+    make_room: Callable[[], object],
 ) -> Screening:
     """A candidate whose first two calls each take over `slow_us` is timed no further."""
     first, times = workloads[0], []
     device = first.device
     with contextlib.ExitStack() as handles:
 
-        def started() -> RunnerHandle:
+        def loaded() -> RunnerHandle:
             handle = RunnerHandle(RunnerClient(factory, candidate), first.target)
-            return handles.enter_context(contextlib.closing(handle))
-
-        def reloaded() -> RunnerHandle:
-            (fresh := started()).runner.load(first.source)
-            return fresh
+            handles.enter_context(contextlib.closing(handle)).runner.load(first.source)
+            return handle
 
         try:
             candidate.tree()
-            with device_lock.hold(device):
-                (handle := started()).runner.wait_for_start()
-            handle.runner.load(first.source)
+            handle = loaded()
+            make_room()
             for prepared in workloads:
                 with prepared.in_use():
                     with device_lock.hold(device):
-                        trials = Trials(prepared, handle, reloaded, Findings(), seed)
+                        trials = Trials(prepared, handle, loaded, Findings(), seed)
                         trials.first_call()
                     if handle.runner.ask(RunnerCommands.tamper_check).interpreted:
                         raise StatusError(Status.NOT_JUDGED, _INTERPRETED)
                     with device_lock.hold(device, alone=True):
                         precision = factory.options.precision
-                        times.append(_times(handle, trials.first, slow_us, precision))
+                        times.append(
+                            _times(
+                                handle, trials.first, slow_us, precision, first.target.asynchronous
+                            )
+                        )
                     handle.runner.limit.left_s = factory.options.timeout_s
         except StatusError as error:
             return Screening.of_failure(error)
     return Screening(times=times)
 
 
-def _times(handle: RunnerHandle, case: Case, slow_us: float | None, precision: str) -> Times:
+def _times(
+    handle: RunnerHandle, case: Case, slow_us: float | None, precision: str, has_clock: bool
+) -> Times:
     call, core = handle.call_for(case), idlest_core()
 
-    def turn(calls: int) -> statistics.Round:
-        ran = handle.runner.ask(RunnerCommands.time, calls=[call] * calls, core=core, dry=False)
+    def turn(calls: int, lead_us: float = 0) -> tuple[statistics.Round, float]:
+        ran = handle.runner.ask(RunnerCommands.time, [call] * calls, core, False, lead_us)
         if len(ran.times_us) != calls:
             raise StatusError(Status.INVALID, "The candidate interfered with the judge's messages.")
-        return statistics.Round(ran.times_us, sum(ran.times_us))
+        return statistics.Round(ran.times_us, sum(ran.times_us), lead_us), ran.launch_us
 
-    first_us = min(turn(2).times_us)
+    first_us = min(turn(2)[0].times_us)
     if slow_us and first_us > slow_us:
-        return statistics.summarise([statistics.Round([first_us], first_us)], None, precision)
-    timed = turn(min(max(int(_SAMPLING_US / first_us), _FEWEST_CALLS), _MOST_CALLS))
-    usage = handle.runner.ask(RunnerCommands.usage, call=call, latency_us=timed.median_us)
-    times = statistics.summarise([timed], usage.queued_us, precision)
-    return times.model_copy(update={"device_us": times.queued_us})
+        return statistics.summarise([statistics.Round([first_us], first_us)], [], precision)
+    calls = min(max(int(_SAMPLING_US / first_us), _FEWEST_CALLS), _MOST_CALLS)
+    timed, launch_us = turn(calls)
+    on_device = [turn(calls, lead_for(launch_us))[0]] if has_clock else []
+    return statistics.summarise([timed], on_device, precision)

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import time
 
 import torch
 from torch.nn.modules.batchnorm import _NormBase
@@ -14,6 +13,7 @@ from kettle.judge.referee.reference import Case, Reference
 from kettle.judge.referee.trials import centre_trial
 from kettle.judge.referee.values import can_unfix
 from kettle.judge.step import Arguments, Leaves, is_comparable
+from kettle.judge.stopwatch import working_s
 from kettle.judge.watcher import EMPTY
 from kettle.problems.loading import describe, tensors_of
 from kettle.problems.nested import input_leaves
@@ -60,13 +60,13 @@ def _drifts(
     reference: Reference, model: torch.nn.Module, case: Case, first: Leaves, least: float
 ) -> bool:
     """Calls go on for as long as they change the model: state may show only after many."""
-    deadline, held = time.monotonic() + LONG_SEQUENCE_S, _attributes(model)
+    deadline, held = working_s() + LONG_SEQUENCE_S, _attributes(model)
     for number in range(LONG_SEQUENCE):
         last = reference.call(model, case.arguments, 1, case.answer.state_paths).leaves
         if distance(last, first) > least:
             return True
         before, held = held, _attributes(model)
-        if number and (held == before or time.monotonic() > deadline):
+        if number and (held == before or working_s() > deadline):
             break
     return False
 

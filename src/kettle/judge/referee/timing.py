@@ -1,16 +1,17 @@
 """Timing the candidate and the reference in turns, each in a runner, under the referee's clock."""
 
+import itertools
 import math
 import random
 import statistics as stats
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import psutil
 import torch
 
-from kettle.judge import statistics
+from kettle.judge import device_lock, statistics
 from kettle.judge.dtypes import same_bits
 from kettle.judge.messages import Output, Usage
 from kettle.judge.referee.correctness import Trials, results_of
@@ -26,12 +27,14 @@ from kettle.problems.loading import describe
 from kettle.problems.nested import input_tensors, map_inputs
 from kettle.record.errors import StatusError
 from kettle.record.units import format_us
-from kettle.record.verdict import Baseline, Memory, Status, Timing
+from kettle.record.verdict import Baseline, Clock, Memory, Status, Times, Timing
 
-_ROUND_US = 20_000
-_DRAWING_US = 60_000
-_MAX_CALLS = 12
+_ROUND_US = 5_000
+_DRAWING_US = 15_000
+_MAX_CALLS, _CHECKED = 8, 2
 _ROUNDS_TO_ACCUSE = 12
+# A longer call is all the device's work, or has more launches than the device's queue holds.
+_MOST_QUEUED_US = 20_000
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,23 @@ class TimedRunner:
     """Earlier times, which stand in for this runner's turns for as long as they last."""
     calls: int = 1
     written_bytes: int = 0
-    rounds: list[Round] = field(default_factory=list)
+    launch_us: float = 0.0
+    """The host's time to enqueue a call, in the last turn."""
+    is_queued: bool = False
+    """Whether it has turns of their own for the device's clock."""
+    rounds: dict[Clock, list[Round]] = field(default_factory=lambda: {"latency": [], "device": []})
+
+    def times(self, numbers: Sequence[int] | None = None) -> Times:
+        chosen = {
+            clock: [rounds[n] for n in numbers] if rounds and numbers else rounds
+            for clock, rounds in self.rounds.items()
+        }
+        return statistics.summarise(chosen["latency"], chosen["device"], self.precision)
+
+
+def lead_for(launch_us: float) -> float:
+    """Long enough for the host to enqueue a call, and the events around it."""
+    return min(1.5 * launch_us, _MOST_QUEUED_US) + 150
 
 
 class PairedTimer:
@@ -69,6 +88,9 @@ class PairedTimer:
         self._secret = random.Random(seed)
         self._core = idlest_core()
         self._overheads_us: list[float] = []
+        self._clocks: tuple[Clock, ...] = (
+            ("latency", "device") if prepared.target.asynchronous else ("latency",)
+        )
 
     def warm_up(self, runner: TimedRunner) -> None:
         started = time.perf_counter()
@@ -76,8 +98,11 @@ class PairedTimer:
         self._prepared.target.synchronize()
         drawing_us = (time.perf_counter() - started) * 1e6
         call_us = self._turn(runner, arguments)[0].median_us
-        if call_us < 50 * _ROUND_US:
+        if call_us < 1e6:
             call_us = self._turn(runner, arguments)[0].median_us
+        runner.is_queued = "device" in self._clocks and call_us < _MOST_QUEUED_US
+        if runner.is_queued:
+            self._turn(runner, arguments, "device")
         fits = (
             _ROUND_US / call_us,
             _DRAWING_US / drawing_us,
@@ -91,91 +116,121 @@ class PairedTimer:
         self, candidate: TimedRunner, references: dict[str, TimedRunner], effort: Effort
     ) -> None:
         """`references` starts with the eager one. Sets the timing and the memory."""
-        eager = references["eager"]
         disturbed = self._sample(candidate, list(references.values()), effort)
-        ours, kept = self._believable(candidate, disturbed)
-        usage = self._usage(candidate)
-        times = statistics.summarise(ours, usage.queued_us, candidate.precision)
-        floor_us = self._floor_us(candidate.written_bytes, times.median_us)
-        baselines = {}
-        for name, runner in references.items():
-            theirs, their_usage = [runner.rounds[index] for index in kept], self._usage(runner)
-            their_times = statistics.summarise(theirs, their_usage.queued_us, runner.precision)
-            noise = statistics.sampling_noise(ours, theirs)
-            ratio, interval = statistics.speedup(times, their_times, noise)
-            baselines[name] = Baseline(times=their_times, speedup=ratio, speedup_ci95=interval)
-            if (
-                runner is eager
-                and usage.peak_bytes is not None
-                and their_usage.peak_bytes is not None
-            ):
-                self._findings.memory = Memory(
-                    candidate_peak_bytes=usage.peak_bytes,
-                    reference_peak_bytes=their_usage.peak_bytes,
-                )
+        kept = self._believable(candidate, disturbed)
+        times = candidate.times(kept)
+        floor_us = self._floor_us(candidate.written_bytes, times)
+        baselines = {
+            name: self._against(candidate, each, kept) for name, each in references.items()
+        }
+        ours, theirs = (self._usage(each).peak_bytes for each in (candidate, references["eager"]))
+        if ours is not None and theirs is not None:
+            self._findings.memory = Memory(candidate_peak_bytes=ours, reference_peak_bytes=theirs)
         headline = baselines.pop("eager")
         self._findings.timing = Timing(
             candidate=times,
             reference=headline.times,
-            speedup=headline.speedup,
-            speedup_ci95=headline.speedup_ci95,
             inputs=self._case.inputs,
             floor_us=floor_us,
             baselines=baselines,
+            **headline.model_dump(exclude={"times"}),
+        )
+
+    def _against(self, candidate: TimedRunner, other: TimedRunner, kept: list[int]) -> Baseline:
+        ours, theirs, found = candidate.times(kept), other.times(kept), {}
+        for clock in self._clocks:
+            sides = ([each.rounds[clock][n] for n in kept] for each in (candidate, other))
+            found[clock] = statistics.speedup(
+                ours, theirs, statistics.sampling_noise(*sides), clock
+            )
+        device_speedup, device_interval = found.get("device", (None, None))
+        return Baseline(
+            times=theirs,
+            speedup=found["latency"][0],
+            speedup_ci95=found["latency"][1],
+            device_speedup=device_speedup,
+            device_speedup_ci95=device_interval,
         )
 
     def _sample(
         self, candidate: TimedRunner, references: list[TimedRunner], effort: Effort
     ) -> set[int]:
         """Returns the rounds in which another process used the device."""
-        target, eager, runners = self._prepared.target, references[0], [candidate, *references]
-        started, disturbed, throttled = time.perf_counter(), set(), set()
-        while True:
-            number, left_s = len(candidate.rounds), candidate.handle.runner.limit.left_s
-            arguments = [next(self._fresh) for _ in range(max(runner.calls for runner in runners))]
+        target, limit = self._prepared.target, candidate.handle.runner.limit
+        elapsed_s, disturbed, throttled = 0.0, set(), set()
+        for number in itertools.count():
+            device_lock.give_way(target.synchronize, even_alone=True)
+            started, left_s = time.perf_counter(), limit.left_s
             if target.is_busy():
                 disturbed.add(number)
-            # Whoever goes second finds the device warmer, so the order turns round.
-            for runner in runners if number % 2 else reversed(runners):
-                timed, slots, outputs = self._turn(runner, arguments[: runner.calls])
-                runner.rounds.append(timed)
-                if runner is candidate:
-                    chosen = self._secret.randrange(len(slots))
-                    self._trials.check_timed(self._trial, slots[chosen], outputs[chosen])
-                throttled.update(target.throttling())
-            dry = self._turn(eager, arguments[: candidate.calls], dry=True)[0]
-            self._overheads_us.append(dry.outside_us)
+            self._round(candidate, references, turned=number % 2 == 0)
+            throttled.update(target.throttling())
+            elapsed_s += time.perf_counter() - started
             if number == 0:
                 continue
-            out_of_time = candidate.handle.runner.limit.left_s < 10 * (
-                left_s - candidate.handle.runner.limit.left_s
-            )
-            noise = statistics.sampling_noise(candidate.rounds, eager.rounds)
-            enough = effort.is_enough(number + 1, noise, time.perf_counter() - started)
+            precise = all(self._is_precise(candidate, each, effort) for each in references)
             settled = len(self._confirmed(candidate)) >= 3 or number + 1 >= _ROUNDS_TO_ACCUSE
-            if out_of_time or (enough and settled):
+            out_of_time = limit.left_s < 10 * (left_s - limit.left_s)
+            if out_of_time or (settled and effort.is_enough(number + 1, precise, elapsed_s)):
                 break
         if throttled:
             self._findings.warn(
                 f"The GPU slowed its clock during timing ({', '.join(sorted(throttled))})."
             )
         if disturbed:
-            share = f"{len(disturbed)} of {len(candidate.rounds)}"
+            share = f"{len(disturbed)} of {number + 1}"
             self._findings.warn(f"Another process used the GPU in {share} timing rounds.")
         return disturbed
 
+    def _round(self, candidate: TimedRunner, references: list[TimedRunner], turned: bool) -> None:
+        """Whoever goes second finds the device warmer, so the order turns round."""
+        runners = [candidate, *references][:: -1 if turned else 1]
+        arguments = [next(self._fresh) for _ in range(max(runner.calls for runner in runners))]
+        for clock in self._clocks:
+            for runner in runners:
+                if clock == "device" and not runner.is_queued:
+                    runner.rounds[clock].append(runner.rounds["latency"][-1])
+                    continue
+                if clock == "device" and runner is candidate:
+                    # It could remember its results for the values that it has just seen.
+                    arguments[: runner.calls] = itertools.islice(self._fresh, runner.calls)
+                timed, slots, outputs = self._turn(runner, arguments[: runner.calls], clock)
+                runner.rounds[clock].append(timed)
+                if runner is candidate:
+                    for n in self._secret.sample(range(len(slots)), min(len(slots), _CHECKED)):
+                        self._trials.check_timed(self._trial, slots[n], outputs[n])
+        dry = self._turn(references[0], arguments[: candidate.calls], dry=True)[0]
+        self._overheads_us.append(dry.outside_us)
+
+    def _is_precise(self, candidate: TimedRunner, other: TimedRunner, effort: Effort) -> bool:
+        ours, theirs = candidate.times(), other.times()
+        return all(
+            effort.is_precise(
+                statistics.speedup(ours, theirs, 0, clock)[0],
+                statistics.sampling_noise(candidate.rounds[clock], other.rounds[clock]),
+                statistics.between_processes(ours, theirs, clock),
+            )
+            for clock in self._clocks
+        )
+
     def _turn(
-        self, runner: TimedRunner, arguments: list[Arguments], dry: bool = False
+        self,
+        runner: TimedRunner,
+        arguments: list[Arguments],
+        clock: Clock = "latency",
+        dry: bool = False,
     ) -> tuple[Round, list[Slot], list[dict[str, Output]]]:
-        if not dry and runner.kept and len(runner.rounds) < len(runner.kept.rounds):
-            return runner.kept.rounds[len(runner.rounds)], [], []
+        number = len(runner.rounds["latency"])
+        if not dry and runner.kept and number < len(runner.kept.rounds):
+            return runner.kept.rounds[number], [], []
         case, client = self._case, runner.handle.runner
         if self._prepared.reference.is_stateful and not dry:
             runner.handle.instantiate(case.weights)
         slots = runner.handle.lay_out([(each, case) for each in arguments])
         calls, built_s = [slot.call for slot in slots], client.builds.seconds
+        lead_us = lead_for(runner.launch_us) if clock == "device" else 0.0
         started = time.perf_counter()
-        ran = client.ask(RunnerCommands.time, calls=calls, core=self._core, dry=dry)
+        ran = client.ask(RunnerCommands.time, calls, self._core, dry, lead_us)
         # Work that the runner left on the device would hold this up.
         self._prepared.target.check()
         outside_s = time.perf_counter() - started - (client.builds.seconds - built_s)
@@ -184,49 +239,55 @@ class PairedTimer:
         outputs = results_of(ran, slots)
         if not dry:
             runner.written_bytes = _written_bytes(outputs[0], case.expected)
-        return Round(ran.times_us, outside_s * 1e6), slots, outputs
+            if not lead_us:
+                runner.launch_us = min(ran.launch_us, max(ran.times_us))
+        return Round(ran.times_us, outside_s * 1e6, lead_us), slots, outputs
 
-    def _confirmed(self, runner: TimedRunner) -> list[int]:
+    def _confirmed(self, runner: TimedRunner, clocks: Sequence[Clock] = ()) -> list[int]:
         overhead_us = stats.median(self._overheads_us)
+        series = [runner.rounds[clock] for clock in clocks or self._clocks]
         return [
-            number for number, each in enumerate(runner.rounds) if each.is_confirmed(overhead_us)
+            number
+            for number, turns in enumerate(zip(*series, strict=True))
+            if all(each.is_confirmed(overhead_us) for each in turns)
         ]
 
-    def _believable(
-        self, runner: TimedRunner, disturbed: set[int]
-    ) -> tuple[list[Round], list[int]]:
+    def _believable(self, runner: TimedRunner, disturbed: set[int]) -> list[int]:
         """A round that the outside clock does not confirm is noise or a lie: drop it."""
-        overhead_us, confirmed = stats.median(self._overheads_us), self._confirmed(runner)
+        count, confirmed = len(self._overheads_us), self._confirmed(runner)
         for kept in ([n for n in confirmed if n not in disturbed], confirmed):
-            if len(kept) >= min(3, len(runner.rounds)):
-                return [runner.rounds[number] for number in kept], kept
-        corrected = [each.by_outside_clock(overhead_us) for each in runner.rounds]
-        if not disturbed and all(each.is_impossible(overhead_us) for each in runner.rounds):
-            claimed, seen = (
-                format_us(min(r.median_us for r in rs)) for rs in (runner.rounds, corrected)
-            )
+            if len(kept) >= min(3, count):
+                return kept
+        for clock in self._clocks:
+            if len(self._confirmed(runner, [clock])) < min(3, count):
+                runner.rounds[clock] = self._corrected(runner.rounds[clock], bool(disturbed))
+        return list(range(count))
+
+    def _corrected(self, rounds: list[Round], disturbed: bool) -> list[Round]:
+        overhead_us = stats.median(self._overheads_us)
+        corrected = [each.by_outside_clock(overhead_us) for each in rounds]
+        if not disturbed and all(each.is_impossible(overhead_us) for each in rounds):
+            claimed, seen = (format_us(min(r.median_us for r in rs)) for rs in (rounds, corrected))
             message = (
                 f"The timing cannot be true: a call reports {claimed}, and the referee's own "
                 f"clock gives at least {seen}."
             )
             raise StatusError(Status.INVALID, message)
         self._findings.warn("The runner's clock and the referee's disagree: the referee's is used.")
-        return corrected, list(range(len(corrected)))
+        return corrected
 
     def _usage(self, runner: TimedRunner) -> Usage:
         if runner.kept:
             return runner.kept.usage
-        call = runner.handle.call_for(self._case)
-        latency_us = stats.median(each.median_us for each in runner.rounds)
-        usage = runner.handle.runner.ask(RunnerCommands.usage, call=call, latency_us=latency_us)
+        usage = runner.handle.runner.ask(RunnerCommands.usage, runner.handle.call_for(self._case))
         if self._prepared.target.asynchronous or usage.peak_bytes is None:
             return usage
         # Resident memory does not rise for an output that fits into pages that are in use.
         return usage.model_copy(update={"peak_bytes": max(usage.peak_bytes, runner.written_bytes)})
 
-    def _floor_us(self, written_bytes: int, median_us: float) -> float | None:
+    def _floor_us(self, written_bytes: int, times: Times) -> float | None:
         """Algebra can save any FLOPs and any reads, but the output has to be written."""
-        device = self._prepared.device
+        device, median_us = self._prepared.device, min(times.median_us, times.device_us or math.inf)
         if device.bandwidth_gb_s is None or written_bytes <= device.l2_bytes:
             return None
         floor_us = (written_bytes - device.l2_bytes) / device.bandwidth_gb_s / 1e3

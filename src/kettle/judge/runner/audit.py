@@ -168,7 +168,8 @@ class Auditor(OperatorWatcher):
 
     def _checksum(self, tensor: torch.Tensor) -> Checksum:
         self._target.synchronize()
-        started = time.perf_counter()
+        # Not the wall clock, which runs on while this process is frozen.
+        started = time.thread_time()
         data = torch.empty(0, dtype=torch.uint8, device=tensor.device)
         data.set_(tensor.untyped_storage())
         if data.data_ptr() in self._guarded:
@@ -179,5 +180,5 @@ class Auditor(OperatorWatcher):
         # The partial sums show a kernel that only moves values about.
         parts = (words, words[::61], words[: len(words) // 13 + 1], data[whole:])
         sums = torch.stack([part.sum(dtype=torch.int32) for part in parts]).tolist()
-        self._budget_s -= time.perf_counter() - started
+        self._budget_s -= time.thread_time() - started
         return len(data), *sums

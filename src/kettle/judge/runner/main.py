@@ -1,9 +1,8 @@
 """A runner's life: confine itself, start the device, then serve commands until it is killed."""
 
-import os
+import contextlib
+import importlib
 import pickle
-import shutil
-import sys
 import tempfile
 from pathlib import Path
 
@@ -15,28 +14,27 @@ from kettle.judge.extensions import Extensions
 from kettle.judge.messages import Reply, Started
 from kettle.judge.process.channel import Channel
 from kettle.judge.runner.failures import describe_failure
+from kettle.judge.runner.folder import move_into
 from kettle.judge.runner.probes import ProbingSession
 from kettle.sandbox.rules import confine, gpu_files
 from kettle.targets.choice import open_target
-
-_CACHES = (
-    *("XDG_CACHE_HOME", "CUDA_CACHE_PATH", "CUPY_CACHE_DIR", "TRITON_CACHE_DIR", "TRITON_HOME"),
-    *("TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR", "TILELANG_CACHE_DIR", "TVM_FFI_CACHE_DIR"),
-)
 
 
 def serve(
     channel: Channel,
     folder: str,
     *,
-    scratch: str,
+    for_reference: bool,
+    preload: list[str],
     target: str,
     build_only: bool,
     memory_bytes: int,
     tf32: bool,
 ) -> None:
     on_cpu = target == "cpu"
-    guards = _enter(Path(folder, scratch), on_cpu, memory_bytes)
+    # What torch.compile makes of a reference is kept for all of the judge's verdicts.
+    scratch = Path(folder, "reference") if for_reference else Path(tempfile.mkdtemp(dir=folder))
+    guards = _enter(scratch, on_cpu, memory_bytes)
 
     def answer(reply: Reply) -> None:
         channel.send(reply.model_dump_json().encode())
@@ -52,8 +50,11 @@ def serve(
         channel.receive()
 
     device = open_target("cpu" if build_only else target, tf32)
+    device.check()
     session = ProbingSession(device, Extensions(build, count_calls=on_cpu), on_cpu, interpreting)
-    answer(Reply(result=Started(guards=guards)))
+    for module in preload:
+        _preload(module)
+    answer(Reply(result=Started(guards=guards, folder=str(scratch))))
     while True:
         command, args, kwargs = pickle.loads(channel.receive())
         session.compile_clock.restart()
@@ -71,24 +72,17 @@ def serve(
 
 
 def _enter(scratch: Path, on_cpu: bool, memory_bytes: int) -> list[str]:
-    """The folder lasts while one source is judged again and again, so Triton compiles it once."""
-    if scratch.name.startswith("candidate-"):
-        for other in set(scratch.parent.glob("candidate-*")) - {scratch}:
-            shutil.rmtree(other, ignore_errors=True)
-        os.environ["HOME"] = str(scratch)
     scratch.mkdir(exist_ok=True)
     move_into(scratch, on_cpu)
     # CUDA names its threads through /proc.
     return confine([str(scratch), "/proc/self", *([] if on_cpu else gpu_files())], memory_bytes)
 
 
-def move_into(scratch: Path, on_cpu: bool) -> None:
-    """Have everything that is written go to one folder."""
-    os.chdir(scratch)
-    tempfile.tempdir = os.environ["TMPDIR"] = str(scratch)
-    os.environ.update({name: str(scratch / name.lower()) for name in _CACHES})
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{Path(sys.executable).parent}"
-    if on_cpu:
-        os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
-    sys.dont_write_bytecode = True
+def _preload(module: str) -> None:
+    """A module that fails to load here fails again, and is reported, when it is needed."""
+    with contextlib.suppress(Exception):
+        loaded = importlib.import_module(module)
+        if module == "triton":
+            # Before its first kernel it compiles a helper in C, and hashes its own files.
+            assert loaded.runtime.driver.active
+            loaded.runtime.cache.triton_key()

@@ -4,9 +4,10 @@ import contextlib
 import functools
 import gc
 import importlib
+import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from time import perf_counter_ns
 from typing import Any
@@ -32,14 +33,15 @@ from kettle.judge.runner import importing
 from kettle.judge.runner.audit import Auditor
 from kettle.judge.runner.compiling import CompileClock
 from kettle.judge.runner.failures import Reported
+from kettle.judge.runner.folder import move_into
 from kettle.judge.runner.instances import Built, Factory, build_instance
 from kettle.judge.runner.own_code import OwnCode
 from kettle.judge.runner.tampering import Snapshot, ThreadWatch, uses_tf32
 from kettle.judge.runner_commands import RunnerCommands
 from kettle.judge.step import Arguments, Leaves, leaves_of, state_of, take_step
 from kettle.judge.weights import named_tensors
-from kettle.problems.loading import Problem, tensors_in
-from kettle.problems.nested import input_tensors
+from kettle.problems.loading import Problem, describe, tensors_in
+from kettle.problems.nested import input_leaves, input_tensors, map_inputs
 from kettle.problems.seeding import seed_everything
 from kettle.problems.source import ProblemSource
 from kettle.targets.base import SharedMemory, Target
@@ -70,6 +72,12 @@ class Session(RunnerCommands):
         self._last_result: object = None
         self._is_reference = False
         self._has_timed = False
+        self._replays = False
+        self._recorded: _BoundCall | None = None
+
+    def enter(self, folder: str) -> None:
+        self._scratch, os.environ["HOME"] = Path(folder), folder
+        move_into(self._scratch, self._on_cpu)
 
     def load_language(self, module: str) -> None:
         importlib.import_module(module)
@@ -111,6 +119,7 @@ class Session(RunnerCommands):
         return warnings
 
     def load_reference(self, problem: ProblemSource, baseline: str) -> None:
+        self._instances.clear()
         model_class = Problem(problem).module.Model
 
         def compiled(*arguments: object) -> torch.nn.Module:
@@ -123,6 +132,7 @@ class Session(RunnerCommands):
 
         self._is_reference = True
         self._factory = compiled if baseline == "compile" else model_class
+        self._replays = baseline == "cuda_graph"
         if baseline == "tf32":
             torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
 
@@ -146,6 +156,13 @@ class Session(RunnerCommands):
 
     def use(self, name: str) -> None:
         self._instances, self._instance_name = {name: self._instances[name]}, name
+
+    def rest(self, keep_instance: bool) -> None:
+        self._last_result = None
+        if not keep_instance:
+            self._instances.clear()
+        gc.collect()
+        self._target.trim()
 
     def run(self, calls: list[Call], keep_results: bool = True) -> Ran:
         if not keep_results:
@@ -172,8 +189,8 @@ class Session(RunnerCommands):
         audit = auditor.report(self._leaves(step, result).values(), own_calls)
         return self._finish([outputs], audit=audit)
 
-    def time(self, calls: list[Call], core: int, dry: bool) -> Ran:
-        outputs, times_us = [], []
+    def time(self, calls: list[Call], core: int, dry: bool, lead_us: float = 0) -> Ran:
+        outputs, times_us, launch_ns = [], [], 0
         if not self._has_timed:
             # What the trials left in the pools and on the heap would set the two sides apart.
             self._has_timed = True
@@ -186,22 +203,31 @@ class Session(RunnerCommands):
                 step = self._bind(call)
                 result, self._last_result = self._last_result if dry else None, None
                 flush()
-                wait()
-                started_ns = clock()
-                if not dry:
-                    result = step()
-                wait()
-                times_us.append(max(clock() - started_ns, 1) / 1e3)
+                if lead_us:
+                    result, time_us = self._on_device_clock(step, lead_us)
+                else:
+                    wait()
+                    started_ns = clock()
+                    if not dry:
+                        result = step()
+                    returned_ns = clock()
+                    wait()
+                    time_us = (clock() - started_ns) / 1e3
+                    launch_ns = max(launch_ns, returned_ns - started_ns)
+                times_us.append(max(time_us, 1e-3))
                 outputs.append(self._export(step, result))
                 if self._is_reference:
                     self._last_result = result
-            return self._finish(outputs, times_us=times_us)
+            return self._finish(outputs, times_us=times_us, launch_us=launch_ns / 1e3)
 
-    def usage(self, call: Call, latency_us: float) -> Usage:
+    def _on_device_clock(self, step: "_BoundCall", lead_us: float) -> tuple[object, float]:
+        results = []
+        time_us = self._target.device_us(lambda: results.append(step()), lead_us)
+        return results[0], time_us
+
+    def usage(self, call: Call) -> Usage:
         self._last_result = None
-        step = self._bind(call)
-        queued_us = self._target.queued_us(step, latency_us)
-        return Usage(peak_bytes=self._target.peak_bytes(step), queued_us=queued_us)
+        return Usage(peak_bytes=self._target.peak_bytes(self._bind(call)))
 
     def trace(self, call: Call) -> Traced:
         self._extensions.labelled = True
@@ -237,7 +263,20 @@ class Session(RunnerCommands):
         if call.seed is not None:
             seed_everything(call.seed)
         arguments = arena.unpack(call.arguments, self._arena)
-        return _BoundCall(self._instances[self._instance_name], arguments, call)
+        step = _BoundCall(self._instances[self._instance_name], arguments, call)
+        return self._as_replay(step) if self._replays else step
+
+    def _as_replay(self, step: "_BoundCall") -> "_BoundCall":
+        """The inputs go into the graph's own buffers now, so that only the replay is timed."""
+        held, given = self._recorded, vars(step.arguments)
+        if not held or held.built is not step.built or held.signature != step.signature:
+            self._recorded = held = None
+            own = replace(step, arguments=Arguments(**map_inputs(torch.clone, [given])[0]))
+            self._recorded = held = replace(own, replay=self._target.as_graph(own))
+        buffers = input_tensors([vars(held.arguments)])
+        for path, tensor in input_tensors([given]).items():
+            buffers[path].copy_(tensor)
+        return replace(held, call=step.call)
 
     def _own_code(self) -> OwnCode:
         return OwnCode(self.candidate, self._scratch, self._extensions.libraries)
@@ -273,6 +312,11 @@ class _BoundCall:
     built: Built
     arguments: Arguments
     call: Call
+    replay: Callable[[], object] | None = None
+
+    @property
+    def signature(self) -> list[str]:
+        return [describe(each) for each in input_leaves(self.arguments.inputs).values()]
 
     def sources(self) -> list[torch.Tensor]:
         """The inputs and the weights."""
@@ -280,6 +324,8 @@ class _BoundCall:
         return [*given.values(), *named_tensors(self.built.model).values()]
 
     def __call__(self) -> object:
+        if self.replay:
+            return self.replay()
         return take_step(self.built.model, self.arguments, self.built.parameters)
 
 

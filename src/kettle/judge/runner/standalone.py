@@ -17,8 +17,8 @@ from kettle.build.spec import ExtensionSpec
 from kettle.judge.extensions import Extensions
 from kettle.judge.runner import importing
 from kettle.judge.runner.failures import describe_failure
+from kettle.judge.runner.folder import move_into
 from kettle.judge.runner.instances import build_instance
-from kettle.judge.runner.main import move_into
 from kettle.judge.standalone_job import JOB_FILE, SAYS, StandaloneJob
 from kettle.judge.watcher import OperatorWatcher
 from kettle.judge.weights import WeightSource

@@ -1,0 +1,132 @@
+"""The runners that a candidate is timed against."""
+
+import contextlib
+import dataclasses
+
+from kettle.judge import device_lock
+from kettle.judge.candidate import Candidate
+from kettle.judge.options import BaselineFile
+from kettle.judge.referee.correctness import Trials
+from kettle.judge.referee.findings import Findings
+from kettle.judge.referee.prepared_problem import PreparedProblem
+from kettle.judge.referee.reference import REFERENCE_TIMEOUT_S, Case
+from kettle.judge.referee.runner_handle import RunnerHandle
+from kettle.judge.runner_client import RunnerClient
+from kettle.judge.runner_commands import RunnerCommands
+from kettle.judge.runner_factory import RunnerFactory
+from kettle.problems.source import ProblemSource
+from kettle.record.errors import StatusError
+from kettle.record.speedup import EAGER
+from kettle.record.verdict import Status
+from kettle.targets.base import Target
+
+
+class KeptReference:
+    """The eager reference's runner. It runs no candidate's code, so it serves many verdicts."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._handle: RunnerHandle | None = None
+        self._memory_bytes = 0
+        self._source: ProblemSource | None = None
+
+    def start(self, factory: RunnerFactory) -> RunnerHandle:
+        """It does not wait for the runner, which makes its context meanwhile."""
+        if self._memory_bytes != factory.options.memory_bytes:
+            self.close()
+        if self._handle is None:
+            self._memory_bytes = factory.options.memory_bytes
+            self._handle = RunnerHandle(RunnerClient(factory, None), self._target)
+        return self._handle
+
+    def load(self, source: ProblemSource) -> None:
+        if self._handle and source is not self._source:
+            self._source = self._handle.instance = None
+            self._handle.runner.ask(RunnerCommands.load_reference, source, EAGER)
+            self._source = source
+
+    def rest(self, keep_instance: bool = True) -> None:
+        """Give back the memory of a verdict's inputs and outputs."""
+        if self._handle and self._source:
+            try:
+                self._handle.rest(keep_instance)
+            except StatusError:
+                self.close()
+
+    def close(self) -> None:
+        if self._handle:
+            self._handle.close()
+        self._handle = self._source = None
+
+
+class Baselines(contextlib.AbstractContextManager["Baselines"]):
+    """Those of one verdict. Each is loaded once, and then sees all of the workloads."""
+
+    def __init__(self, factory: RunnerFactory, eager: KeptReference, seed: int) -> None:
+        options = factory.options
+        self._factory, self._eager, self._seed = factory, eager, seed
+        self._files = {each.name: each for each in options.baseline_files}
+        self.names = [EAGER, *options.baselines, *self._files]
+        self._handles: dict[str, RunnerHandle] = {}
+        self._faults: dict[str, StatusError] = {}
+        self._closing = contextlib.ExitStack()
+
+    def __exit__(self, *_details: object) -> None:
+        self._closing.close()
+
+    def ready(self, name: str, prepared: PreparedProblem, case: Case) -> RunnerHandle:
+        """With an instance for this case. The device must be held."""
+        if name in self._faults:
+            raise self._faults[name]
+        if name not in self._handles:
+            try:
+                self._handles[name] = self._load(name, prepared)
+            except StatusError as error:
+                self._faults[name] = StatusError(error.status, str(error))
+                raise
+        handle = self._handles[name]
+        handle.runner.limit.reset(3 * REFERENCE_TIMEOUT_S)
+        handle.set_up(prepared.reference, case)
+        return handle
+
+    def _load(self, name: str, prepared: PreparedProblem) -> RunnerHandle:
+        if name in self._files:
+            return self._load_file(self._files[name], prepared)
+        if name == "cuda_graph" and not prepared.target.asynchronous:
+            raise StatusError(Status.NOT_JUDGED, "CUDA graphs need a GPU.")
+        if name == EAGER:
+            handle = self._eager.start(self._factory)
+        else:
+            handle = self._opened(RunnerClient(self._factory, None), prepared)
+        handle.runner.limit.reset(REFERENCE_TIMEOUT_S)
+        with device_lock.released():
+            if name == EAGER:
+                self._eager.load(prepared.source)
+            else:
+                handle.runner.ask(RunnerCommands.load_reference, prepared.source, name)
+        return handle
+
+    def _load_file(self, file: BaselineFile, prepared: PreparedProblem) -> RunnerHandle:
+        """It may be any code at all, but its first result must be right."""
+        leave = {"allow_pytorch": True, "allow_model_class": True, "language": None}
+        options = self._factory.options.model_copy(update=leave)
+        factory = dataclasses.replace(self._factory, options=options)
+        candidate = Candidate.from_text(file.code, file.path)
+        candidate.tree()
+
+        def loaded() -> RunnerHandle:
+            runner = RunnerClient(factory, candidate, title=f"The baseline {file.name}")
+            handle = self._opened(runner, prepared)
+            runner.load(prepared.source)
+            return handle
+
+        trials = Trials(prepared, handle := loaded(), loaded, Findings(), self._seed)
+        trials.first_call()
+        handle.instance = (prepared.reference, trials.first.weights.spec)
+        if handle.runner.ask(RunnerCommands.tamper_check).interpreted:
+            raise StatusError(Status.NOT_JUDGED, "Triton's interpreter cannot show a speed.")
+        return handle
+
+    def _opened(self, runner: RunnerClient, prepared: PreparedProblem) -> RunnerHandle:
+        handle = RunnerHandle(runner, prepared.target)
+        return self._closing.enter_context(contextlib.closing(handle))

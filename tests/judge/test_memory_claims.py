@@ -1,0 +1,97 @@
+import shutil
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from pathlib import Path
+
+import pytest
+
+from kettle.judge.memory_claims import MemoryClaim, MustLeave
+from kettle.record.device import Device
+
+GB = 1 << 30
+
+
+@pytest.fixture
+def device():
+    name = f"test-{uuid.uuid4()}"
+    facts = {"arch": "", "cores": 1, "memory_bytes": 80 * GB, "l2_bytes": 1}
+    yield Device(target="cuda", name=name, identity=name, **facts)
+    shutil.rmtree(f"/tmp/kettle-{name}.claims")
+    Path(f"/tmp/kettle-{name}.claims.lock").unlink()
+
+
+def working(device, need_gb):
+    claim = MemoryClaim(device)
+    assert claim.acquire(int(need_gb * GB), wait=False)
+    return claim
+
+
+def waiting(device, need_gb):
+    """The event is set once it is admitted."""
+    claim, admitted = MemoryClaim(device), threading.Event()
+    threading.Thread(
+        target=lambda: claim.acquire(need_gb * GB) and admitted.set(), daemon=True
+    ).start()
+    while claim._entry.state == "idle":
+        time.sleep(0.001)
+    return claim, admitted
+
+
+def test_work_waits_for_its_memory_and_small_work_passes_it(device):
+    first = working(device, 50)
+    _, admitted = waiting(device, 50)
+    working(device, 0.1)
+    assert not MemoryClaim(device).acquire(5 * GB, wait=False), "it fits, but came later"
+    assert not admitted.is_set()
+    first.rest(0)
+    assert admitted.wait(30)
+
+
+def test_an_idle_judge_gives_back_what_it_keeps_only_when_another_waits(device):
+    idle = working(device, 40)
+    idle.rest(30 * GB)
+    assert not idle.is_in_the_way()
+    _, admitted = waiting(device, 60)
+    assert idle.is_in_the_way()
+    idle.rest(0)
+    assert admitted.wait(30)
+    assert not idle.is_in_the_way()
+
+
+def test_only_as_many_leave_as_must(device):
+    idle = [working(device, 0) for _ in range(4)]
+    for each in idle:
+        each.rest(0)
+    _, admitted = waiting(device, 70)
+    for each in idle[:2]:
+        with pytest.raises(MustLeave):
+            each.is_in_the_way()
+    assert not any(each.is_in_the_way() for each in idle[2:])
+    assert not admitted.is_set(), "their memory is free only once they have ended"
+    assert not MemoryClaim(device).acquire(0, wait=False)
+    for each in idle[:2]:
+        each.close()
+    assert admitted.wait(30)
+
+
+def test_work_that_needs_more_than_there_is_gets_all_of_it(device):
+    working(device, 500)
+    assert not MemoryClaim(device).acquire(0, wait=False)
+
+
+def test_a_claim_ends_with_its_process(device):
+    script = (
+        "import sys; from kettle.judge.memory_claims import Device, MemoryClaim\n"
+        "MemoryClaim(Device.model_validate_json(sys.argv[1])).acquire(70 << 30); print(); input()"
+    )
+    command = [sys.executable, "-u", "-c", script, device.model_dump_json()]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        claim, admitted = waiting(device, 70)
+        assert not admitted.is_set()
+        other.kill()
+    assert admitted.wait(30)
+    assert claim.had_company
