@@ -15,8 +15,9 @@ from kettle.record.folder import RunFolder
 from kettle.record.log import read_episode
 from kettle.rl import RewardFunction
 from kettle.serve.rl.export import Export, Selection
+from kettle.tools.editing import candidate_name
 from kettle.tools.registry import TOOLS
-from tests.api.tiny import PROBLEM, QUICK, RIGHT, STUCK, WRONG, is_running, stuck_runners, wait_for
+from tests.api.tiny import PROBLEM, QUICK, RIGHT, STUCK, WRONG, candidate, is_running, stuck_runners, wait_for
 from tests.executor.live import TOKEN
 
 mcp = pytest.importorskip("mcp")
@@ -60,7 +61,8 @@ def test_a_whole_episode(tmp_path):
 
     async def session(client):
         listed = [tool.name for tool in (await client.list_tools()).tools]
-        assert listed == ["list_problems", "read_problem", *TOOLS]
+        more = ["list_candidates", "get_candidate", "compare_kernels"]
+        assert listed == ["list_problems", "read_problem", *TOOLS, *more]
         assert "rmsnorm_residual_gate (level" in await ask(client, "list_problems", pattern="rms*")
         assert "get_gpu_specs PASSED" in await ask(client, "get_gpu_specs")
         assert "No problem is chosen" in await ask(client, "static_check", True, kernel_code="x")
@@ -108,6 +110,41 @@ def test_a_whole_episode(tmp_path):
     messages = json.loads(line)["messages"]
     assert "float32[300, 1001]" in messages[1]["content"]
     assert messages[-1]["tool_calls"][0]["function"]["arguments"] == {"kernel_code": kernel}
+
+
+@pytest.mark.slow
+def test_work_goes_on_after_a_restart_at_any_precision_and_workload(tmp_path):
+    rows = "WORKLOADS = {'one': {'rows': 1}, 'two': {'rows': 2}}\n"
+    rows += "def get_inputs(rows):\n    return [torch.randn(rows, 33)]\n"
+    (tmp_path / "scale.py").write_text(PROBLEM + rows)
+    slow = candidate("time.sleep(0.02)\nx + x", top="import time")
+    fast = slow.replace("time.sleep(0.02)", "pass")
+    one = {"problem": "scale.py", "workload": "one"}
+
+    async def before(client):
+        assert "No candidate is correct" in await ask(client, "get_candidate", True, **one)
+        reply = await ask(client, "profile_kernel", kernel_code=slow, note="A first try.", **one)
+        assert f"is called {candidate_name(slow)}." in reply
+
+    async def after(client):
+        edits = [{"old": "time.sleep(0.02)", "new": "pass"}]
+        assert "edit_kernel PASSED" in await ask(client, "edit_kernel", edits=edits, **one)
+        assert "not in the file" in await ask(client, "edit_kernel", True, edits=edits, **one)
+        listing = await ask(client, "list_candidates", **one)
+        assert "A first try." in listing
+        assert f"{candidate_name(fast)} (from {candidate_name(slow)})" in listing
+        assert (await ask(client, "get_candidate", **one)).endswith(fast)
+        names = {"a": candidate_name(slow), "b": candidate_name(fast)}
+        assert "B is faster" in await ask(client, "compare_kernels", **names, **one)
+        assert "tried: 0" in await ask(client, "list_candidates", precision="BF16")
+        await ask(client, "run_correctness", candidate=names["b"], precision="bf16")
+        assert "bad_problem" in await ask(client, "list_candidates", True, workload="three")
+
+    drive(tmp_path, before, "--allow-pytorch")
+    *_, last = episodes = drive(tmp_path, after, "--allow-pytorch")
+    judged = [[w.name for w in each.attempts[0].verdict.workloads] for each in episodes]
+    assert judged == [["one"], ["one"], ["one", "two"]]
+    assert (last.attempts[0].verdict.precision, last.attempts[0].code) == ("bf16", fast)
 
 
 @pytest.mark.slow

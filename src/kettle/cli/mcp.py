@@ -24,10 +24,12 @@ def mcp(
         raise missing_extra("The MCP SDK", "mcp")
     import anyio
 
+    from kettle.api.tuning import usual_jobs
     from kettle.executor.choice import open_executor
     from kettle.record.folder import RunFolder
     from kettle.serve.mcp.server import serve
 
     # No shell stands between a client's configuration and this command to expand a tilde.
     folder = RunFolder(out.expanduser().absolute())
-    anyio.run(serve, open_executor(1, remote), options, folder)
+    # A judge starts when it is first needed, and only tuning needs several.
+    anyio.run(serve, open_executor(1 if remote else usual_jobs(options), remote), options, folder)

@@ -12,7 +12,7 @@ from kettle.record.speedup import Basis, Speedup, speedup_of, time_us
 from kettle.record.units import format_ratio, format_us
 from kettle.record.verdict import Clock, Status, Verdict
 from kettle.tools.editing import candidate_name
-from kettle.tools.registry import CANDIDATE, NOTE, TUNE
+from kettle.tools.registry import CANDIDATE, EDIT, NOTE, TUNE
 
 _MAX_NOTE_CHARS, _MAX_CAUSE_CHARS = 240, 140
 
@@ -106,7 +106,10 @@ class History:
         if (name := candidate_name(code)) not in self.kernels:
             arguments = object_or_none(call.arguments) or {}
             said = arguments.get(NOTE.name) or turn.reply.text.partition("```")[0]
-            parent = self.kernels.get(str(arguments.get(CANDIDATE.name))) or self._before(episode)
+            named = str(arguments.get(CANDIDATE.name)).strip().lower()
+            parent = self.kernels.get(named) or self._before(episode)
+            if not parent and call.name == EDIT and self.evaluations:
+                parent = self.evaluations[-1].kernel
             note = _short(str(said), _MAX_NOTE_CHARS)
             self.kernels[name] = Kernel(name, code, parent, note, episode)
         kernel = self._latest[episode.name] = self.kernels[name]

@@ -32,6 +32,9 @@ class KnownCandidates:
         return code
 
 
+NONE_KNOWN = KnownCandidates(lambda name: None, None)
+
+
 def call_with_names(
     call: Callable[[str, Mapping[str, object]], ToolResult],
     tool: str,

@@ -16,6 +16,7 @@ from kettle.record.events import Ending, Handling, Header, ModelReply, Result, T
 from kettle.record.folder import RunFolder
 from kettle.record.log import EpisodeLog
 from kettle.report.pages import write_trace
+from kettle.tools.editing import NONE_KNOWN, KnownCandidates, call_with_names
 from kettle.tools.workbench import Workbench
 
 
@@ -32,7 +33,9 @@ class McpEpisode:
     is_over: bool = False
     _held: ExitStack = field(default_factory=ExitStack)
 
-    async def call(self, name: str, arguments: Mapping[str, object]) -> ToolResult:
+    async def call(
+        self, name: str, arguments: Mapping[str, object], known: KnownCandidates = NONE_KNOWN
+    ) -> ToolResult:
         """Each call is a turn. The reply ends with where the episode can be seen."""
         if self.log is None:
             header = Header.model_validate(self.header.model_dump(exclude={"at"}))
@@ -42,7 +45,7 @@ class McpEpisode:
         call = ToolCall(id=f"call_{number}", name=name, arguments=json.dumps(arguments))
         log.append(ModelReply(calls=[call]))
         try:
-            result = await self.executor.run(lambda: self.bench.call(name, arguments))
+            result = await self.executor.run(lambda: call_with_names(self.bench.call, name, arguments, known))
         except BaseException as error:
             cause = f"failed: {error!r}" if isinstance(error, Exception) else "was cancelled."
             lost = ToolResult.of(name, False, f"The call {cause}")

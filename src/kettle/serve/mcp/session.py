@@ -16,7 +16,11 @@ from kettle.serve.mcp import tools
 from kettle.serve.mcp.episode import McpEpisode
 from kettle.serve.mcp.tools import ArgumentError
 from kettle.serve.outside import outside_header, outside_name, outside_plan, prompt_of
-from kettle.tools.registry import TOOLS
+from kettle.judge.candidate import Candidate
+from kettle.serve.mcp.past import PastWork
+from kettle.tools.comparing import compare_candidates
+from kettle.tools.editing import NONE_KNOWN
+from kettle.tools.registry import CANDIDATE, TOOLS
 from kettle.tools.workbench import Workbench
 
 Arguments = Mapping[str, object]
@@ -33,7 +37,7 @@ class McpSession:
         self._executor = executor
         self._options = options
         self._folder = folder
-        self._episodes: dict[str, McpEpisode] = {}
+        self._episodes: dict[tuple[str, JudgeOptions], McpEpisode] = {}
         self._last_named = ""
         self._turn = anyio.Lock()
 
@@ -47,6 +51,10 @@ class McpSession:
             async with self._turn:
                 if name == tools.READ:
                     return await self._read(arguments, agent)
+                if name in (tools.TRIED, tools.GET):
+                    return await self._look_back(name, arguments, agent)
+                if name == tools.COMPARE:
+                    return await self._compare(arguments, agent)
                 if TOOLS[name].takes_code:
                     return await self._try_kernel(name, arguments, agent)
                 return await self._ask_device(name, arguments)
@@ -67,7 +75,7 @@ class McpSession:
         backend = tools.text_of(tools.BACKEND, arguments)
         episode, notes = await self._episode_for(arguments, agent)
         if backend:
-            episode.header = self._header(episode.header.task, agent, backend)
+            episode.header = self._header(episode.header.task, agent, backend, arguments)
         prompt = prompt_of(episode.header)
         return ToolResult.of(
             tools.READ, True, "\n\n".join([*notes, prompt.system, prompt.user, _FILES])
@@ -76,15 +84,51 @@ class McpSession:
     async def _try_kernel(self, name: str, arguments: Arguments, agent: str) -> ToolResult:
         for_bench = tools.bench_arguments(TOOLS[name], arguments)
         episode, notes = await self._episode_for(arguments, agent)
-        result = await episode.call(name, for_bench)
+        known = NONE_KNOWN if "kernel_code" in for_bench else (await self._past(episode)).known
+        result = await episode.call(name, for_bench, known)
         return result.model_copy(update={"text": "\n".join([result.text, *notes])})
+
+    async def _look_back(self, name: str, arguments: Arguments, agent: str) -> ToolResult:
+        past = await self._past((await self._episode_for(arguments, agent))[0])
+        if name == tools.TRIED:
+            return past.listing()
+        return past.candidate(tools.text_of(CANDIDATE, arguments))
+
+    async def _compare(self, arguments: Arguments, agent: str) -> ToolResult:
+        """It is no step of an episode, as it has no verdict on one candidate."""
+        given = {side.name: tools.text_of(side, arguments) for side in tools.SIDES}
+        if not all(given.values()):
+            raise ArgumentError("Give both a and b.")
+        episode, _ = await self._episode_for(arguments, agent)
+        find = (await self._past(episode)).known.find
+        a, b = (
+            Candidate.from_text(find(text) or tools.read_kernel(text, side))
+            for side, text in given.items()
+        )
+        options = self._options_for(arguments)
+        found = await self._executor.run(
+            lambda: compare_candidates(episode.source, a, b, options, self._executor)
+        )
+        # With a candidate, a failure is the tool's finding and no error.
+        judged = a.code if found.status.is_judged else None
+        return ToolResult.of(tools.COMPARE, found.status.passed, str(found), judged)
+
+    async def _past(self, episode: McpEpisode) -> PastWork:
+        return await anyio.to_thread.run_sync(PastWork, self._folder, episode.header)
+
+    def _options_for(self, arguments: Arguments) -> JudgeOptions:
+        changes: dict[str, object] = {}
+        if precision := tools.text_of(tools.PRECISION, arguments):
+            changes["precision"] = precision
+        if workload := tools.text_of(tools.WORKLOAD, arguments):
+            changes["workloads"] = (workload,)
+        return self._options.model_copy(update=changes)
 
     async def _ask_device(self, name: str, arguments: Arguments) -> ToolResult:
         """It needs no problem and starts no episode, but is a step of one that is under way."""
         named = tools.text_of(tools.PROBLEM, arguments)
-        episode = self._episodes.get(
-            outside_name(await _found(named)) if named else self._last_named
-        )
+        problem = outside_name(await _found(named)) if named else self._last_named
+        episode = self._episodes.get((problem, self._options))
         if episode and episode.log and not episode.is_over:
             return await episode.call(name, {})
         example = (EXAMPLES / "problem.py.txt").read_text("utf-8")
@@ -100,21 +144,22 @@ class McpSession:
         # Even a name that fails is kept, so the next call cannot fall back on an older problem.
         self._last_named = named
         source = await _found(named)
-        key = self._last_named = outside_name(source)
+        self._last_named, options = outside_name(source), self._options_for(arguments)
+        key = (self._last_named, options)
         old, notes = self._episodes.get(key), []
         if old and not old.is_over:
             if (old.source.text, old.source.files) == (source.text, source.files):
                 return old, []
             notes = [_EDITED] if old.log else []
             old.end(Ending.INTERRUPTED, "The problem's file was edited.")
-        bench = Workbench(source, self._options, self._executor)
+        bench = Workbench(source, options, self._executor)
         task = await self._executor.run(bench.task)
-        header = self._header(task, agent, old.header.backend if old else None)
+        header = self._header(task, agent, old.header.backend if old else None, arguments)
         self._episodes[key] = McpEpisode(source, header, bench, self._executor, self._folder)
         return self._episodes[key], notes
 
-    def _header(self, task: Task, agent: str, backend: str | None) -> Header:
-        judge = self._options.model_copy(update={"target": task.target})
+    def _header(self, task: Task, agent: str, backend: str | None, arguments: Arguments) -> Header:
+        judge = self._options_for(arguments).model_copy(update={"target": task.target})
         try:
             plan = outside_plan(agent, judge, backend=backend, tool_set="all")
         except ValueError:

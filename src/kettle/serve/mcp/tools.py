@@ -9,15 +9,18 @@ from mcp import types
 
 from kettle.judge.bundle import read_bundled
 from kettle.record.bench import Backend
-from kettle.tools.registry import TOOLS, Option, Tool
+from kettle.record.verdict import Precision
+from kettle.tools.registry import CANDIDATE, EDIT, TOOLS, Option, Tool
 
 LIST, READ = "list_problems", "read_problem"
+TRIED, GET, COMPARE = "list_candidates", "get_candidate", "compare_kernels"
 
 INSTRUCTIONS = (
     "kettle builds, checks, profiles and times kernels that stand in for a PyTorch model. Call "
     f"{READ} first, with a name from {LIST} or the path of a problem file: it gives the rules and "
     "an example. Keep your kernel in one Python file, and pass its absolute path as kernel_path. "
-    "Iterate with run_correctness and profile_kernel, then call submit_kernel."
+    "Iterate with run_correctness and profile_kernel, then call submit_kernel. "
+    f"{TRIED} shows what earlier sessions tried, and {GET} gives the best of it."
 )
 
 _PROBLEM_HELP = (
@@ -37,6 +40,14 @@ PATTERN = Option(
     "default, the whole built-in library.",
     "",
 )
+PRECISION = Option(
+    "precision", "For this call only. By default, the server's.", "", get_args(Precision)
+)
+WORKLOAD = Option("workload", "For this call only: one of the problem's. By default, all.", "")
+SIDES = tuple(
+    Option(name, "A candidate's name, or the absolute path of a file.", "") for name in "ab"
+)
+_TERMS = {each.name: each.schema for each in (PROBLEM, PRECISION, WORKLOAD)}
 _PATH = Option("kernel_path", "In place of kernel_code: the absolute path of that file.", "")
 
 
@@ -45,11 +56,13 @@ class ArgumentError(Exception):
 
 
 def _described(tool: Tool) -> types.Tool:
-    properties = {PROBLEM.name: PROBLEM.schema, **tool.parameters["properties"]}
     if not tool.takes_code:
-        return _tool(tool.name, tool.description, properties, read_only=True)
+        return _tool(tool.name, tool.description, {PROBLEM.name: PROBLEM.schema}, read_only=True)
+    properties = {**_TERMS, **tool.parameters_with_names["properties"]}
+    if tool.name == EDIT:
+        return _tool(EDIT, f"{tool.description} It writes no file.", properties, read_only=False)
     # "One of two" stays out of the schema, as some models' APIs refuse oneOf at the top.
-    description = f"{tool.description} Give kernel_path or kernel_code."
+    description = f"{tool.description} Give kernel_path, kernel_code or candidate."
     return _tool(tool.name, description, {**properties, _PATH.name: _PATH.schema}, read_only=False)
 
 
@@ -72,11 +85,30 @@ LISTING = {
             READ,
             "Get a problem's task: the rules, an example, the reference, its inputs' shapes and "
             "the device. The other tools then work on this problem.",
-            {"problem": PROBLEM.schema, "backend": BACKEND.schema},
+            {**_TERMS, "backend": BACKEND.schema},
             # A problem's file is run to find its inputs.
             read_only=False,
         ),
         *map(_described, TOOLS.values()),
+        _tool(
+            TRIED,
+            "List the fastest and the latest kernels that were tried on the problem, in this "
+            "session or an earlier one, each with its name, its outcome and its note.",
+            _TERMS,
+            read_only=False,
+        ),
+        _tool(
+            GET,
+            "Get an earlier candidate's source and verdict. By default, the best so far.",
+            {**_TERMS, CANDIDATE.name: CANDIDATE.schema},
+            read_only=False,
+        ),
+        _tool(
+            COMPARE,
+            "Time two kernels in turns, and say which is faster, or that it is too close to call.",
+            {**_TERMS, **{each.name: each.schema for each in SIDES}},
+            read_only=False,
+        ),
     )
 }
 
@@ -98,15 +130,18 @@ def text_of(option: Option, arguments: Mapping[str, object]) -> str:
 
 def bench_arguments(tool: Tool, arguments: Mapping[str, object]) -> dict[str, object]:
     """With the file's text in place of its path, so that the record stands alone."""
-    kept = {k: v for k, v in arguments.items() if k in tool.parameters["properties"] and v != ""}
-    if not tool.takes_code:
+    known = tool.parameters_with_names["properties"]
+    kept = {name: value for name, value in arguments.items() if name in known and value != ""}
+    if tool.name == EDIT:
         return kept
     path = text_of(_PATH, arguments)
-    if bool(path) == (kept.get("kernel_code") is not None):
-        raise ArgumentError("Give either kernel_path or kernel_code.")
-    if not path:
-        return kept
+    if bool(path) + (kept.get("kernel_code") is not None) + bool(kept.get(CANDIDATE.name)) != 1:
+        raise ArgumentError("Give either kernel_path or kernel_code, or the name of a candidate.")
+    return {**kept, "kernel_code": read_kernel(path, _PATH.name)} if path else kept
+
+
+def read_kernel(path: str, argument: str) -> str:
     path = os.path.abspath(os.path.expanduser(path)) if "\0" not in path else repr(path)
     if not os.path.isfile(path):
-        raise ArgumentError(f"There is no file {path[:300]}: give kernel_path as an absolute path.")
-    return {**kept, "kernel_code": read_bundled(Path(path))}
+        raise ArgumentError(f"There is no file {path[:300]}: give {argument} as an absolute path.")
+    return read_bundled(Path(path))
