@@ -19,6 +19,7 @@ from kettle.record.errors import StatusError
 from kettle.record.events import Agent, FaultKind, ModelReply, Tokens, ToolCall
 from kettle.record.folder import RunFolder
 from kettle.record.profile import Roofline, Work
+from kettle.record.rows import row_of
 from kettle.record.verdict import Profile, Status, Verdict
 from kettle.search.episodes import Proposer, SearchEpisodes
 from kettle.search.searcher import Searcher
@@ -136,6 +137,7 @@ def test_an_episode_starts_from_its_parent_with_notes_and_cannot_submit(tmp_path
     assert re.search(r"- k\w+ \(from k\w+\): incorrect: It is wrong. Idea 2.", last.prompt.user)
     shown = f"{last.prompt.model_dump_json()} {searcher.steps['0002--refine'].turns[0].notice}"
     assert "submit_kernel" not in shown
+    assert not row_of(last).judged
     assert str(last.header.judge["seed"]) not in shown
 
 
@@ -181,6 +183,12 @@ def test_a_model_that_tries_nothing_ends_with_no_kernel(tmp_path):
     result, _ = search(tmp_path, author := Author(lambda _: None), patience=3)
     assert (result.status, result.stopped, result.exit_code) == ("no_kernel", "plateau", 1)
     assert len(author.asked) == 3
+
+
+def test_calls_that_give_no_verdict_use_up_the_budget_too(tmp_path):
+    author = Author(improving)
+    result, _ = search(tmp_path, author, evaluations=3, tools="run_correctness")
+    assert (result.stopped, result.evaluations, len(author.asked)) == ("evaluations", 0, 3)
 
 
 def test_it_stops_near_the_floor_and_at_its_cost_and_its_time(tmp_path):

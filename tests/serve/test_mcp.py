@@ -17,7 +17,17 @@ from kettle.rl import RewardFunction
 from kettle.serve.rl.export import Export, Selection
 from kettle.tools.editing import candidate_name
 from kettle.tools.registry import TOOLS
-from tests.api.tiny import PROBLEM, QUICK, RIGHT, STUCK, WRONG, candidate, is_running, stuck_runners, wait_for
+from tests.api.tiny import (
+    PROBLEM,
+    QUICK,
+    RIGHT,
+    STUCK,
+    WRONG,
+    candidate,
+    is_running,
+    stuck_runners,
+    wait_for,
+)
 from tests.executor.live import TOKEN
 
 mcp = pytest.importorskip("mcp")

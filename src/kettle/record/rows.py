@@ -175,7 +175,8 @@ def row_of(episode: Episode, basis: Basis = DEFAULT_BASIS) -> EpisodeRow:
         prompt_name=header.prompt_name,
         sampling=sampling_of(header.agent),
         terms=_terms(header),
-        judged=episode.scored and (verdict is None or verdict.status.is_judged),
+        # An episode of a search that only tries kernels has not failed by submitting none.
+        judged=episode.scored and (verdict.status.is_judged if verdict else not header.step),
         outcome=outcome_of(episode),
         turns=len(episode.turns),
         tokens=tokens.total if tokens else None,

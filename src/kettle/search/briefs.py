@@ -20,6 +20,7 @@ AS_TEXT = _SEARCH.format(
     how="In each reply, say in one sentence what you try, and then give the whole file in one "
     "fenced code block. It is checked and timed, and you are told the result."
 )
+_ON_DEVICE = "Kernels are ranked by their time on the GPU alone, without the time to launch them."
 # Episodes that start together have the same notes, and would all try the same thing.
 _ANGLES = (
     "whatever the profile shows to be the limit",
@@ -31,7 +32,7 @@ _ANGLES = (
 
 
 def brief(move: Move, number: int, history: History) -> str:
-    parts = []
+    parts = [_ON_DEVICE] if history.clock == "device" else []
     if notes := history.notes(_FASTEST, _LATEST):
         listed = "\n".join(f"- {note}" for note in notes)
         parts.append(f"Some of what has been tried, with each time and speedup:\n{listed}")

@@ -1,6 +1,7 @@
 """Runs a search: keeps episodes in flight until it is over, and then judges its winner."""
 
 import functools
+import sys
 import threading
 import time
 from collections import Counter
@@ -179,7 +180,8 @@ class Searcher:
             may_go_on = (
                 model is None or episode.pending or (not stopped and model in self._usable())
             )
-            if may_go_on and model in (None, *self._proposers) and self._owed(episode) <= left:
+            fits = _most_calls(episode) - episode.tool_calls <= left
+            if may_go_on and model in (None, *self._proposers) and fits:
                 return episode, False
         if left <= 0 or stopped not in (None, "no_model"):
             return None
@@ -190,14 +192,11 @@ class Searcher:
         return self._begin(move, move.parent.code if move.parent else None, left), True
 
     def _evaluations_left(self, running: list[str]) -> int:
-        """Less those that the episodes in flight may still make."""
-        most = self._settings.most_evaluations or 2**62
-        promised = sum(self._owed(self.steps[name]) for name in running)
-        return most - len(self.history.evaluations) - promised
-
-    def _owed(self, episode: Episode) -> int:
-        made = sum(each.episode.name == episode.name for each in self.history.evaluations)
-        return (episode.header.limits.tool_calls or 0) - made
+        """Each tool call counts, and so does each that an episode in flight may still make."""
+        return (self._settings.most_evaluations or sys.maxsize) - sum(
+            _most_calls(each) if each.name in running else each.tool_calls
+            for each in self._searching()
+        )
 
     def _begin(self, move: Move, code: str | None, most_calls: int) -> Episode:
         number = max((_step(each).number for each in self.steps.values()), default=0) + 1
@@ -287,3 +286,7 @@ class Searcher:
 def _step(episode: Episode) -> SearchStep:
     assert episode.header.step
     return episode.header.step
+
+
+def _most_calls(episode: Episode) -> int:
+    return episode.header.limits.tool_calls or 0

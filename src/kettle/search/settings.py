@@ -8,7 +8,7 @@ from kettle.record.base import Record
 from kettle.record.verdict import Clock
 
 DEFAULT_EVALUATIONS = 100
-DEFAULT_TOOLS = "get_gpu_specs,profile_kernel,edit_kernel"
+DEFAULT_TOOLS = "profile_kernel,edit_kernel"
 
 
 class SearchLimits(Record):

@@ -45,7 +45,9 @@ class McpEpisode:
         call = ToolCall(id=f"call_{number}", name=name, arguments=json.dumps(arguments))
         log.append(ModelReply(calls=[call]))
         try:
-            result = await self.executor.run(lambda: call_with_names(self.bench.call, name, arguments, known))
+            result = await self.executor.run(
+                lambda: call_with_names(self.bench.call, name, arguments, known)
+            )
         except BaseException as error:
             cause = f"failed: {error!r}" if isinstance(error, Exception) else "was cancelled."
             lost = ToolResult.of(name, False, f"The call {cause}")

@@ -26,7 +26,9 @@ class PastWork:
                 if read_header(path).task.problem == header.task.problem:
                     episodes.append(read_episode(path))
         self._all = History("latency", episodes)
-        self._alike = History("latency", (e for e in episodes if _terms(e.header) == _terms(header)))
+        self._alike = History(
+            "latency", (e for e in episodes if _terms(e.header) == _terms(header))
+        )
 
     @property
     def known(self) -> KnownCandidates:
@@ -38,7 +40,9 @@ class PastWork:
         history, others = self._alike, len(self._all.kernels) - len(self._alike.kernels)
         lines = [f"Candidates tried: {len(history.kernels):,}."]
         if others:
-            lines.append(f"Left out, as they had another precision, workload or problem: {others:,}.")
+            lines.append(
+                f"Left out, as they had another precision, workload or problem: {others:,}."
+            )
         lines += history.notes(_FASTEST, _LATEST)
         lines += [f"The best is {best.name}." for best in history.ranked()[:1]]
         return ToolResult.of(TRIED, True, "\n".join(lines))

@@ -6,6 +6,7 @@ import anyio
 
 from kettle.agent.prompts import EXAMPLES
 from kettle.executor.base import Executor
+from kettle.judge.candidate import Candidate
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource, find_problem, find_problems, summary
 from kettle.record.bench import Task, ToolResult
@@ -14,10 +15,9 @@ from kettle.record.events import Ending, Header, Limits
 from kettle.record.folder import RunFolder
 from kettle.serve.mcp import tools
 from kettle.serve.mcp.episode import McpEpisode
+from kettle.serve.mcp.past import PastWork
 from kettle.serve.mcp.tools import ArgumentError
 from kettle.serve.outside import outside_header, outside_name, outside_plan, prompt_of
-from kettle.judge.candidate import Candidate
-from kettle.serve.mcp.past import PastWork
 from kettle.tools.comparing import compare_candidates
 from kettle.tools.editing import NONE_KNOWN
 from kettle.tools.registry import CANDIDATE, TOOLS
