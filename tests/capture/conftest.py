@@ -17,7 +17,11 @@ def _whatever_the_load():
         patch.setattr(ranking, "_LEAST_SHARE", 0)
         patch.setattr(ranking, "_NEARLY_ALL", 2)
         patch.setattr(measuring, "_ENOUGH_S", 0)
+        # On a busy machine, several threads take milliseconds over each small operator.
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
         yield
+        torch.set_num_threads(threads)
 
 
 @pytest.fixture(scope="module")

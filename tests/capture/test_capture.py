@@ -230,10 +230,8 @@ def test_a_wrapper_gives_way_to_what_it_wraps(tmp_path, monkeypatch):
 def test_layers_that_differ_in_a_setting_stay_apart(tmp_path):
     layers = [Wrapping(nn.LeakyReLU(slope)) for slope in (0.1, 0.2, 0.1)]
     capture = kettle.capture_model(nn.Sequential(*layers).eval(), 3 * torch.randn(4, 8), tmp_path)
-    assert {p.problem: p.places for p in capture.problems} == {
-        "wrapping": ["0", "2"],
-        "wrapping_2": ["1"],
-    }
+    assert {each.problem for each in capture.problems} == {"wrapping", "wrapping_2"}
+    assert sorted(each.places for each in capture.problems) == [["0", "2"], ["1"]]
 
 
 def test_real_inputs_are_saved(tmp_path):

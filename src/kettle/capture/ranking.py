@@ -32,7 +32,7 @@ from kettle.record.profile import Peaks
 from kettle.targets.cpu import CpuTarget
 from kettle.targets.cuda import CudaTarget
 
-_LEAST_SHARE, _NEARLY_ALL = 0.01, 0.9
+_LEAST_SHARE, _MOST, _NEARLY_ALL = 0.01, 0.7, 0.9
 Say = Callable[[str], None]
 
 
@@ -146,8 +146,12 @@ class _Ranking:
             return f"it takes under {_LEAST_SHARE:.0%} of the time"
         if use.operators == 1 and use.inside.intersection(self._uses) - self._stacks:
             return "it is one PyTorch operator, and is ranked with the layer that calls it"
-        if not part.layers and (callers := [p.name for p in around if not p.layers]):
-            return f"it is ranked with {min(callers)}, which calls it"
+        if part.definition is nn.Sequential:
+            callers = [p for p in around if use.time_us > _MOST * self._uses[p].time_us]
+        else:
+            callers = [p for p in around if not (p.layers or part.layers)]
+        if callers:
+            return f"it is ranked with {min(each.name for each in callers)}, which calls it"
         return None
 
     def _floor_us(self, part: Part) -> float | None:
@@ -187,9 +191,7 @@ class _Ranking:
 
     def write(self, folder: Path, top: int, say: Say) -> list[CapturedProblem]:
         ranked = sorted(self._uses.keys() - self._reasons.keys(), key=self._gain_us, reverse=True)
-        # Names go by the order in the model, which is the same in every capture.
-        in_order = [part for part in self._uses if part in ranked]
-        names = dict(zip(in_order, numbered(list(map(_file_name, in_order))), strict=True))
+        names: dict[Part, str] = {}
 
         def settle(part: Part) -> bool:
             if part in self._written or part in self._reasons:
@@ -203,6 +205,7 @@ class _Ranking:
             elif len(self._written) >= top:
                 self._reasons[part] = f"it is not among the top {top}"
             else:
+                names[part] = numbered([*map(_file_name, self._written), _file_name(part)])[-1]
                 say(f"Writing {names[part]}.")
                 self._write(part, names[part], folder)
             return part in self._written
@@ -244,5 +247,5 @@ def _file_name(part: Part) -> str:
     name, place = part.name, part.places[0].name.rpartition(".")[2]
     if part.definition.__module__.startswith("torch.") and place.isidentifier():
         name = place
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])", "_", name)
+    words = re.sub(r"(?=[A-Z][a-z])|(?<=[a-z]{2})(?=[A-Z])|(?<=\d)(?=[A-Z]{2})", "_", name)
     return re.sub(r"[^a-z0-9]+", "_", words.lower()).strip("_") or "part"

@@ -44,4 +44,8 @@ def describe_capture(capture: Capture) -> str:
 def _stands_for(part: ModelPart) -> str:
     if part.kind == "function":
         return f"{part.name}()"
-    return f"{len(part.places)} × {part.name}" if len(part.places) > 1 else part.name
+    if len(part.places) == 1:
+        return f"{part.name} at {part.places[0]}" if part.places[0] else part.name
+    ends = list(dict.fromkeys(each.rpartition(".")[2] for each in part.places))
+    where = f" ({', '.join(ends[:4])})" if part.home.startswith("torch.") else ""
+    return f"{len(part.places)} × {part.name}{where}"
