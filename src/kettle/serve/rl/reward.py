@@ -9,7 +9,15 @@ from typing import get_args
 
 from kettle.judge.options import JudgeOptions
 from kettle.record.episode import Episode
-from kettle.record.speedup import EAGER, FASTEST, Absent, Basis, read_basis, speedup_of
+from kettle.record.speedup import (
+    DEFAULT_BASIS,
+    EAGER,
+    FASTEST,
+    Absent,
+    Basis,
+    read_basis,
+    speedup_of,
+)
 from kettle.record.verdict import Clock, Status, Verdict
 
 Rule = Callable[[Verdict], float | None]
@@ -42,6 +50,12 @@ class Reward:
             raise ValueError(f"clock is 'latency' or 'device', and baseline is a name: {self}.")
         if self.correct <= self.wrong or self.bonus < 0 or self.bonus_from <= 0:
             raise ValueError(f"It takes correct > wrong, bonus >= 0 and bonus_from > 0: {self}.")
+
+    def __repr__(self) -> str:
+        """The clock and the baseline show only where they are chosen."""
+        usual = vars(DEFAULT_BASIS).items()
+        shown = (f"{each[0]}={each[1]!r}" for each in vars(self).items() if each not in usual)
+        return f"{type(self).__qualname__}({', '.join(shown)})"
 
     def __call__(self, verdict: Verdict) -> float | None:
         """None where the verdict says nothing about the candidate."""
