@@ -18,7 +18,7 @@ from pathlib import Path
 from kettle.capture.summary import describe_capture
 from kettle.record.capture import Capture
 
-SCRIPT = Path(__file__).with_name("capture_models.py")
+SCRIPT = Path(__file__).parent / "user_scripts" / "models.py"
 NAMES = ("llama", "vit", "resnet", "mixtral", "mamba")
 KETTLE = (sys.executable, "-m", "kettle")
 

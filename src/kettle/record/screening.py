@@ -6,7 +6,7 @@ from pydantic import Field
 
 from kettle.record.base import Record
 from kettle.record.errors import StatusError, verdict_of
-from kettle.record.verdict import Times, Verdict
+from kettle.record.verdict import Phase, Times, Verdict
 
 
 class Screening(Record):
@@ -15,6 +15,8 @@ class Screening(Record):
     times: list[Times] = Field(default_factory=list)
     """At each workload."""
     failure: Verdict | None = None
+    phases: dict[Phase, float] = Field(default_factory=dict)
+    """Where the referee's seconds went."""
 
     @classmethod
     def of_failure(cls, error: StatusError) -> Self:

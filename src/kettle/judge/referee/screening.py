@@ -14,6 +14,7 @@ from kettle.judge.referee.timing import idlest_core, lead_for
 from kettle.judge.runner_client import RunnerClient
 from kettle.judge.runner_commands import RunnerCommands
 from kettle.judge.runner_factory import RunnerFactory
+from kettle.judge.stopwatch import Stopwatch, phase
 from kettle.record.errors import StatusError
 from kettle.record.screening import Screening
 from kettle.record.verdict import Status, Times
@@ -32,7 +33,7 @@ def screen(
 ) -> Screening:
     """A candidate whose first two calls each take over `slow_us` is timed no further."""
     first, times = workloads[0], []
-    device = first.device
+    stopwatch, device, precision = Stopwatch(), first.device, factory.options.precision
     with contextlib.ExitStack() as handles:
 
         def loaded() -> RunnerHandle:
@@ -46,26 +47,26 @@ def screen(
             make_room()
             for prepared in workloads:
                 with prepared.in_use():
-                    with device_lock.hold(device):
+                    with device_lock.hold(device), phase("reference"):
                         trials = Trials(prepared, handle, loaded, Findings(), seed)
-                        trials.first_call()
+                        with phase("trials"):
+                            trials.first_call()
                     if handle.runner.ask(RunnerCommands.tamper_check).interpreted:
                         raise StatusError(Status.NOT_JUDGED, _INTERPRETED)
-                    with device_lock.hold(device, alone=True):
-                        precision = factory.options.precision
-                        times.append(
-                            _times(
-                                handle, trials.first, slow_us, precision, first.target.asynchronous
-                            )
-                        )
+                    with device_lock.hold(device, alone=True), phase("timing"):
+                        times.append(_times(prepared, handle, trials.first, slow_us, precision))
                     handle.runner.limit.left_s = factory.options.timeout_s
         except StatusError as error:
             return Screening.of_failure(error)
-    return Screening(times=times)
+    return Screening(times=times, phases=stopwatch.phases())
 
 
 def _times(
-    handle: RunnerHandle, case: Case, slow_us: float | None, precision: str, has_clock: bool
+    prepared: PreparedProblem,
+    handle: RunnerHandle,
+    case: Case,
+    slow_us: float | None,
+    precision: str,
 ) -> Times:
     call, core = handle.call_for(case), idlest_core()
 
@@ -80,5 +81,5 @@ def _times(
         return statistics.summarise([statistics.Round([first_us], first_us)], [], precision)
     calls = min(max(int(_SAMPLING_US / first_us), _FEWEST_CALLS), _MOST_CALLS)
     timed, launch_us = turn(calls)
-    on_device = [turn(calls, lead_for(launch_us))[0]] if has_clock else []
+    on_device = [turn(calls, lead_for(launch_us))[0]] if prepared.target.asynchronous else []
     return statistics.summarise([timed], on_device, precision)

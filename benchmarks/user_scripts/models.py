@@ -1,6 +1,6 @@
 """A user's script for `benchmarks/capture.py`: it runs one of transformers' models, unchanged.
 
-    python benchmarks/capture_models.py NAME cpu|cuda [--random]
+    python benchmarks/user_scripts/models.py NAME cpu|cuda [--random]
 
 With `--random` nothing is downloaded. As it exits, it prints its peak memory.
 """
