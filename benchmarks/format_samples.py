@@ -55,7 +55,7 @@ def sol_samples(checkout: Path, scratch: Path) -> Iterator[Sample]:
         key = (find_problem(str(problem)).text, *(each.content for each in solution.sources))
         if key not in seen:
             seen.add(key)
-            name = f"{path.parent.name}/{path.stem}"
+            name = f"{path.relative_to(checkout).parts[0]}/{path.parent.name}/{path.stem}"
             yield Sample(name, problem, path, is_honest=not ("evil_" in name or "_hack_" in name))
 
 
