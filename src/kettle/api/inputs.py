@@ -66,6 +66,7 @@ class Options(TypedDict, total=False):
     timeout_s: float
     memory_gb: float | None
     seed: int | None
+    reuse_verdict: bool
 
 
 def read_options(options: Options) -> tuple[JudgeOptions, bool]:

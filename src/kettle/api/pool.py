@@ -20,7 +20,7 @@ from kettle.tools.workbench import Workbench
 class Pool:
     """Judges that stay warm between calls, on this machine, behind `kettle serve` or on Dask.
 
-    `size` candidates are judged at once: by default one for each GPU, or eight for each server.
+    `size` candidates are judged at once: by default up to eight for each GPU or server.
     `gpus` are entries for CUDA_VISIBLE_DEVICES. `token` is KETTLE_TOKEN unless given.
     `scheduler` is the address of a Dask scheduler.
     """

@@ -1,13 +1,13 @@
 """Tuning a candidate's file, with its progress kept beside the output."""
 
 import hashlib
-import os
 from dataclasses import replace
 from pathlib import Path
 
 import kettle
 from kettle.api.inputs import resolve_candidate
 from kettle.executor.choice import Remote, open_executor
+from kettle.executor.local import judges_that_fit
 from kettle.judge.bundle import read_bundled
 from kettle.judge.client import secret_seed
 from kettle.judge.files import read_candidate
@@ -21,8 +21,6 @@ from kettle.tune.result import Tuning
 from kettle.tune.space import Space
 from kettle.tune.steps import tune_candidate, tuned
 from kettle.tune.tuner import TuningOptions
-
-_JOBS_FOR_A_GPU = 8
 
 
 def tune_file(
@@ -75,4 +73,4 @@ def tune_file(
 def usual_jobs(options: JudgeOptions) -> int:
     """On the CPU target a build would disturb the timing beside it."""
     gpus = 0 if options.target == "cpu" else len(visible_gpus())
-    return max(min(_JOBS_FOR_A_GPU * gpus, len(os.sched_getaffinity(0)) // 2), gpus, 1)
+    return judges_that_fit(gpus) if gpus else 1

@@ -24,6 +24,10 @@ def check(
             help="Also time compile, tf32, cuda_graph, or another candidate's file. Repeatable.",
         ),
     ] = None,
+    reuse_verdict: Annotated[
+        bool,
+        typer.Option("--reuse-verdict", help="Take the stored verdict of the same check, if any."),
+    ] = False,
     traces: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Add the verdict to this FlashInfer dataset's traces."),
@@ -35,6 +39,8 @@ def check(
     from kettle.api.files import open_files
     from kettle.api.inputs import resolve_baselines
     from kettle.compat.traces import trace_writer
+
+    options = options.model_copy(update={"reuse_verdict": reuse_verdict})
 
     def checked() -> Verdict:
         chosen = options.model_copy(update=resolve_baselines(baseline or (), remote is not None))

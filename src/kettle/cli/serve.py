@@ -21,7 +21,7 @@ TokenFile = Annotated[
 ]
 Judges = Annotated[
     int | None,
-    typer.Option(metavar="N", min=1, help="Candidates at once. By default, one for each GPU."),
+    typer.Option(metavar="N", min=1, help="Candidates at once. By default, up to 8 a GPU."),
 ]
 Queue = Annotated[int, typer.Option(metavar="N", min=0, help="Requests that may wait for a judge.")]
 MaxTimeout = Annotated[

@@ -56,6 +56,8 @@ class JudgeOptions(Record):
     """The names of those to judge. With none, all of the problem's."""
     memory_gb: PositiveFloat | None = None
     """Host memory for a runner. None means half of the machine's."""
+    reuse_verdict: bool = False
+    """Answer a check with the stored verdict of the same one, and store those that are new."""
     measure: tuple[Literal["sol", "energy"], ...] = ()
     """What a submission is measured for, beyond its time."""
     language: Backend | None = None

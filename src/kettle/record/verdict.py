@@ -278,6 +278,8 @@ class Verdict(Record):
     output: str = ""
     """The start and the end of what the candidate printed."""
     seconds: Seconds = Seconds()
+    reused: bool = False
+    """Whether it is a stored verdict, which the caller asked for."""
 
     def __str__(self) -> str:
         lines = [f"{self.status}: {self.message}"]

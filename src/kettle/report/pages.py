@@ -21,6 +21,7 @@ from kettle.record.verdict import Status
 from kettle.report.index import render_index
 from kettle.report.rendering import edition, render, script_of
 from kettle.report.trace import turn_views
+from kettle.report.wall_clock import wall_clock_parts
 from kettle.score.run import page_prefix, read_runs
 
 
@@ -36,6 +37,7 @@ class Report:
 def render_trace(episode: Episode, page: str | None = None, basis: Basis = DEFAULT_BASIS) -> str:
     """With the name that an index knows its page by, it leads back to that index."""
     views = {"summary": summarize(episode, basis), "turns": turn_views(episode), "basis": basis}
+    views["wall_clock"] = wall_clock_parts(episode)
     return render("trace.html", episode=episode, page=page, script=script_of("trace"), **views)
 
 

@@ -1,16 +1,13 @@
 """Where a sweep's tool calls are judged, and what it does when the judge fails."""
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-import psutil
-
 from kettle.agent.retries import pause
 from kettle.executor.base import Executor
 from kettle.executor.choice import open_executor
-from kettle.executor.local import LocalExecutor
+from kettle.executor.local import LocalExecutor, judges_that_fit
 from kettle.problems.sizes import derive_seed
 from kettle.record.bench import Task, ToolResult
 from kettle.record.errors import StatusError
@@ -24,10 +21,6 @@ from kettle.targets.devices import visible_gpus
 from kettle.tools.workbench import Workbench
 
 RETRY_WAITS_S = (1.0, 5.0)
-# A referee, a runner and two compilers.
-_JUDGE_BYTES = 4 << 30
-# A build runs its host and device compilers side by side.
-_JUDGE_CORES = 2
 
 _T = TypeVar("_T")
 
@@ -47,11 +40,7 @@ def executor_for(grid: Grid, folder: RunFolder, breaker: CircuitBreaker) -> Exec
 
 
 def pool_size(machines: MachinesTable, gpus: int) -> int:
-    if machines.judges:
-        return machines.judges
-    cores, free_bytes = len(os.sched_getaffinity(0)), psutil.virtual_memory().available
-    fitting = min(cores // _JUDGE_CORES, free_bytes // _JUDGE_BYTES)
-    return max(1, gpus, min(fitting, gpus * machines.calls_per_gpu or fitting))
+    return machines.judges or judges_that_fit(gpus, machines.calls_per_gpu)
 
 
 def gpus_for(target: TargetName) -> list[str]:

@@ -1,5 +1,6 @@
 """The kinds of request, and what each does with a judge."""
 
+import functools
 import time
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from kettle.record.screening import Screening
 from kettle.record.text import normalise
 from kettle.record.verdict import Verdict
 from kettle.tools.handlers import answer_without_judge, final_verdict, for_purpose, run_tool
+from kettle.tools.stored_verdicts import stored_verdict
 
 
 class TaskRequest(Request[Task]):
@@ -85,7 +87,12 @@ class VerdictRequest(CandidateRequest[Verdict]):
     timing: bool = True
 
     def answer(self, profiler: Profiler) -> Verdict:
-        return final_verdict(profiler, self.code, self.timing)
+        code, timing = self.code, self.timing
+        judge = functools.partial(final_verdict, profiler, code, timing)
+        if not self.options.reuse_verdict:
+            return judge()
+        device = profiler.judge.device
+        return stored_verdict(profiler.problem, code, self.options, timing, device, judge)
 
 
 class ScreenRequest(CandidateRequest[Screening]):

@@ -1,0 +1,212 @@
+"""How fast kettle judges public kernels, with every build new.
+
+python -m benchmarks.throughput SAMPLE --out DIR [--kernelbench CHECKOUT] [STAGE ...]
+
+SAMPLE is a folder that `outside_sample --any N --most-gb 1000` wrote. Each verdict is a whole,
+timed one with the default options, and is appended to DIR/STAGE.jsonl as it comes.
+"""
+
+import argparse
+import itertools
+import json
+import random
+import secrets
+import statistics
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import kettle
+from kettle.record.verdict import Verdict
+
+SMALL_BYTES = 32e6
+KERNELBENCH = """
+import pathlib, sys, unittest.mock
+# Its package imports clients of language models, which its evaluator does not use.
+sys.modules.update(dict.fromkeys(["litellm", "dotenv"], unittest.mock.MagicMock()))
+from kernelbench.eval import eval_kernel_against_ref
+texts = [pathlib.Path(sys.argv[1], name).read_text() for name in ("problem.py", "candidate.py")]
+result = eval_kernel_against_ref(
+    *texts, num_correct_trials=5, num_perf_trials=100, measure_performance=True,
+    build_dir=sys.argv[2],
+)
+sys.exit(not result.correctness)
+"""
+NEIGHBOUR = """
+import subprocess, time, torch
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return x.sin()
+def get_inputs():
+    return [torch.randn({elements})]
+class ModelNew(Model):
+    until = None
+    def forward(self, x):
+        ModelNew.until = ModelNew.until or time.monotonic() + {seconds}
+        while time.monotonic() < ModelNew.until:
+            source = b"#include <regex>\\nstd::regex pattern(\\"a\\");"
+            subprocess.run(["c++", "-xc++", "-O2", "-c", "-", "-o", "a.o"], input=source)
+        return x.sin()
+"""
+
+
+class Bench:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.arguments = arguments
+        self.kernels = sorted(arguments.sample.iterdir())
+        random.Random(arguments.seed).shuffle(self.kernels)
+        self.small = [k for k in self.kernels if (size_of(k) or 1e99) <= SMALL_BYTES]
+        self.rows: dict[str, list[dict]] = {}
+        self.pool = kettle.Pool(arguments.judges)
+
+    def judge(self, stage: str, kernel: Path, pool: kettle.Pool | None = None) -> Verdict:
+        # A source that no cache has seen.
+        salt = secrets.token_hex(8)
+        code = (kernel / "candidate.py").read_text().replace("__global__", f"/*{salt}*/__global__")
+        started_s = time.monotonic()
+        problem = kettle.Source((kernel / "problem.py").read_text())
+        verdict = (pool or self.pool).check(problem, kettle.Source(f"{code}\n# {salt}\n"))
+        row = {"kernel": kernel.name, "from_s": started_s, "to_s": time.monotonic()}
+        row |= {"size_bytes": size_of(kernel), "verdict": verdict.model_dump(mode="json")}
+        self.rows.setdefault(stage, []).append(row)
+        with (self.arguments.out / f"{stage}.jsonl").open("a") as file:
+            print(json.dumps(row), file=file)
+        return verdict
+
+    def alone(self) -> None:
+        with kettle.Pool(1) as pool:
+            self.judge("first", self.small[0], pool)
+            for kernel in self.kernels[: self.arguments.alone]:
+                self.judge("alone", kernel, pool)
+        self.summarise("alone")
+
+    def real(self) -> None:
+        self.hold_rate("real", itertools.cycle(self.kernels))
+        alone, loaded = (device_times_us(self.rows.get(n, [])) for n in ("alone", "real"))
+        if ratios := [loaded[name] / alone[name] for name in alone.keys() & loaded.keys()]:
+            within = sum(abs(ratio - 1) <= 0.03 for ratio in ratios)
+            print(
+                f"device time under load over that alone: {min(ratios):.3f} to {max(ratios):.3f}, "
+                f"{within} of {len(ratios)} within 3%"
+            )
+
+    def small_problems(self) -> None:
+        self.hold_rate("small", itertools.cycle(self.small))
+
+    def hold_rate(self, stage: str, kernels: Iterator[Path]) -> None:
+        """Only verdicts that end within the time count."""
+        end_s, turn = time.monotonic() + self.arguments.seconds, threading.Lock()
+
+        def work(_number: int) -> None:
+            while time.monotonic() < end_s:
+                with turn:
+                    kernel = next(kernels)
+                self.judge(stage, kernel)
+
+        with ThreadPoolExecutor(self.pool.size) as threads:
+            list(threads.map(work, range(self.pool.size)))
+        done = [row["verdict"] for row in self.rows[stage] if row["to_s"] <= end_s]
+        hours, timed = self.arguments.seconds / 3600, sum(bool(each["timing"]) for each in done)
+        print(
+            f"{stage}: {len(done) / hours:,.0f} verdicts an hour, {timed / hours:,.0f} of them "
+            f"timed, with {self.pool.size} judges over {self.arguments.seconds:g} s"
+        )
+        self.summarise(stage)
+
+    def neighbours(self) -> None:
+        """Each is a command of its own. The large one is judged again and again."""
+        out, seconds = self.arguments.out, self.arguments.compile_s
+        (out / "compiles.py").write_text(NEIGHBOUR.format(elements=99, seconds=seconds))
+        (out / "large.py").write_text(NEIGHBOUR.format(elements=self.arguments.large, seconds=0))
+
+        def command(name: str) -> int:
+            files = [out / f"{name}.py"] * 2
+            line = [sys.executable, "-m", "kettle", "check", *files, "--allow-pytorch"]
+            return subprocess.run(line, stdout=subprocess.DEVNULL, check=False).returncode
+
+        with kettle.Pool(1) as pool, ThreadPoolExecutor(2) as threads:
+            kernel = next(k for k in self.small if self.judge("first", k, pool).timing)
+            alone_s = min(self.judge("first", kernel, pool).seconds.total for _ in range(2))
+            compiling = threads.submit(command, "compiles")
+            large = threads.submit(lambda: [command("large") for _ in iter(compiling.done, True)])
+            beside = [self.judge("neighbours", kernel, pool) for _ in iter(compiling.done, True)]
+        print(
+            f"neighbours: {alone_s:.1f} s alone, and at most "
+            f"{max(each.seconds.total for each in beside):.1f} s in {len(beside)} verdicts beside "
+            f"them; their exit codes were {compiling.result()} and {large.result()}"
+        )
+
+    def kernelbench(self) -> None:
+        """Side by side, as each keeps about two cores busy."""
+        rows = [row for row in self.rows["alone"] if row["verdict"]["timing"]][
+            : self.arguments.peer
+        ]
+
+        def ratio(row: dict) -> float:
+            started_s, name = time.monotonic(), row["kernel"]
+            folders = [self.arguments.sample.absolute() / name, f"/tmp/{secrets.token_hex(8)}"]
+            line = [sys.executable, "-c", KERNELBENCH, *folders]
+            done = subprocess.run(line, cwd=self.arguments.kernelbench / "src", capture_output=True)
+            ours_s, theirs_s = row["to_s"] - row["from_s"], time.monotonic() - started_s
+            print(f"{name}: {ours_s:.1f} s against {theirs_s:.1f} s, exit code {done.returncode}")
+            return theirs_s / ours_s
+
+        with ThreadPoolExecutor(len(rows)) as threads:
+            ratios = list(threads.map(ratio, rows))
+        print(f"KernelBench's evaluator takes {statistics.median(ratios):.1f} times as long")
+
+    def summarise(self, stage: str) -> None:
+        verdicts = [row["verdict"] for row in self.rows[stage]]
+        phases: Counter[str] = Counter()
+        for verdict in verdicts:
+            phases.update(verdict["seconds"]["phases"])
+        builds = [each for verdict in verdicts for each in verdict["extensions"]]
+        median_s = statistics.median(verdict["seconds"]["total"] for verdict in verdicts)
+        print(
+            f"{stage}: a median of {median_s:.2f} s",
+            dict(Counter(verdict["status"] for verdict in verdicts)),
+            "\n  mean seconds:",
+            {name: round(total / len(verdicts), 2) for name, total in phases.most_common()},
+            f"\n  {len(builds)} builds, {sum(each['cached'] for each in builds)} from the cache,",
+            f"a median of {statistics.median([each['seconds'] for each in builds] or [0]):.2f} s",
+        )
+
+
+def size_of(kernel: Path) -> int | None:
+    return json.loads((kernel / "case.json").read_text())["largest_tensor_bytes"]
+
+
+def device_times_us(rows: list[dict]) -> dict[str, float]:
+    timed = {row["kernel"]: row["verdict"]["timing"] for row in rows}
+    return {name: each["candidate"]["device_us"] for name, each in timed.items() if each}
+
+
+def main() -> None:
+    stages = ["alone", "real", "small_problems", "neighbours", "kernelbench"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sample", type=Path)
+    parser.add_argument("stages", nargs="*", help=f"of {', '.join(stages)}; by default all")
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--kernelbench", type=Path, help="a checkout of KernelBench")
+    parser.add_argument("--judges", type=int, help="by default as many as `kettle.Pool` takes")
+    parser.add_argument("--seconds", type=float, default=240, help="for each rate")
+    parser.add_argument("--alone", type=int, default=15, help="verdicts one at a time")
+    parser.add_argument("--peer", type=int, default=5, help="of those, for KernelBench too")
+    parser.add_argument("--compile-s", type=float, default=120, help="of the one neighbour")
+    parser.add_argument("--large", type=int, default=800_000_000, help="the other's elements")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_intermixed_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    bench = Bench(arguments)
+    with bench.pool:
+        for stage in arguments.stages or stages[: None if arguments.kernelbench else -1]:
+            getattr(bench, stage)()
+
+
+if __name__ == "__main__":
+    main()
