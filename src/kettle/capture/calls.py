@@ -68,14 +68,13 @@ class RecordedCall:
 
     def prepare(self, model: nn.Module) -> Callable[[], Any]:
         """Copies the arguments, and returns a function that makes the call once."""
-        module, arguments = model.get_submodule(self.path), self.arguments.copied()
+        return functools.partial(self.run, model.get_submodule(self.path), self.arguments.copied())
 
-        def run() -> Any:
-            casting = torch.autocast(*self.autocast) if self.autocast else contextlib.nullcontext()
-            with torch.no_grad(), casting:
-                return arguments.give_to(module)
-
-        return run
+    def run(self, module: nn.Module, arguments: CallArguments) -> Any:
+        """`module` is the one at `path`."""
+        casting = torch.autocast(*self.autocast) if self.autocast else contextlib.nullcontext()
+        with torch.no_grad(), casting:
+            return arguments.give_to(module)
 
 
 @dataclass(frozen=True)

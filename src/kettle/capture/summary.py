@@ -18,7 +18,7 @@ def describe_capture(capture: Capture) -> str:
     rows = [
         (
             each.problem,
-            _stands_for(each),
+            stands_for(each),
             format_pct(100 * each.share),
             format_us(each.time_us),
             "" if each.floor_us is None else format_us(each.floor_us),
@@ -33,7 +33,7 @@ def describe_capture(capture: Capture) -> str:
     if large:
         lines += ["", "Left out:"]
         lines += [
-            f"  {_stands_for(each)}, {format_pct(100 * each.share)}: {each.reason}."
+            f"  {stands_for(each)}, {format_pct(100 * each.share)}: {each.reason}."
             for each in large[:_LISTED]
         ]
     if more := len(capture.left_out) - len(large[:_LISTED]):
@@ -41,7 +41,7 @@ def describe_capture(capture: Capture) -> str:
     return "\n".join(lines)
 
 
-def _stands_for(part: ModelPart) -> str:
+def stands_for(part: ModelPart) -> str:
     if part.kind == "function":
         return f"{part.name}()"
     if len(part.places) == 1:

@@ -1,20 +1,28 @@
 """`kettle optimize`."""
 
+import contextlib
 import functools
 import signal
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
 from kettle.cli import options as shared
 from kettle.cli import run as episode
 from kettle.cli.output import show
+from kettle.cli.package import NameOption
 from kettle.cli.precompiling import notice_of_precompiling
 from kettle.judge.options import JudgeOptions
+from kettle.record.capture import MANIFEST
+from kettle.record.errors import usage_error
 from kettle.record.folder import RunFolder, slug
 from kettle.search.settings import DEFAULT_TOOLS, SearchSettings
 from kettle.tools.replies import describe_verdict
+
+if TYPE_CHECKING:
+    from kettle.package.model.optimizing import ModelPlan
 
 _USUAL = SearchSettings()
 
@@ -40,7 +48,12 @@ Patience = Annotated[int, _budget("N", "Stop after N episodes with no gain.", mi
 @shared.judge_flags(*shared.ALL_FLAGS)
 def optimize(
     options: JudgeOptions,
-    problem: shared.ProblemArgument,
+    problem: Annotated[
+        str,
+        typer.Argument(
+            metavar="PROBLEM|DIR", help="A problem, or the folder that `kettle capture` wrote."
+        ),
+    ],
     model: Models = None,
     base_url: episode.BaseUrl = None,
     api_key_env: episode.KeyVariable = None,
@@ -52,11 +65,19 @@ def optimize(
     max_cost: Cost = None,
     patience: Patience = _USUAL.patience,
     start: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A kernel to begin with.")
+        Path | None,
+        typer.Option(
+            metavar="PATH", help="A kernel to begin with; for a capture, a folder of them."
+        ),
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="runs/optimize-PROBLEM unless given.")
+        Path | None,
+        typer.Option(metavar="DIR", help="runs/optimize-PROBLEM, or the capture's own folder."),
     ] = None,
+    name: NameOption = None,
+    compiled: Annotated[
+        bool, typer.Option("--compile", help="Time a captured model under torch.compile.")
+    ] = False,
     parallel: Annotated[
         int, typer.Option(min=1, max=256, help="Episodes at once.")
     ] = _USUAL.parallel,
@@ -68,8 +89,9 @@ def optimize(
     remote: shared.RemoteOption = None,
     as_json: shared.JsonOption = False,
 ) -> None:
-    """Search for a problem's fastest kernel, with many short episodes. The same command resumes."""
+    """Make a captured model faster, or search for one problem's fastest kernel. It resumes."""
     from kettle.api import optimizing
+    from kettle.package.model.optimizing import ModelPlan
     from kettle.problems.source import find_problem
     from kettle.sweep.config import read_models
 
@@ -87,19 +109,36 @@ def optimize(
         clock=clock,
         tools=episode.tool_set(tools),
     )
-    say = functools.partial(show, err=True)
-    # A batch system ends a job with SIGTERM.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    out, start = (each and each.expanduser() for each in (out, start))
+    search = functools.partial(
+        optimizing.optimize, models=chosen, backend=backend, jobs=jobs, remote=remote, say=_say
+    )
+    if (folder := Path(problem).expanduser()).joinpath(MANIFEST).exists():
+        if remote or options.workloads or (options.target, options.precision) != ("auto", "fp32"):
+            flags = "--remote, --workload, --target and --precision"
+            raise usage_error(f"A capture is judged here, as it was captured: leave out {flags}.")
+        searches = chosen or max_evaluations or max_seconds
+        plan = ModelPlan(
+            capture=folder,
+            out=out or folder,
+            options=options,
+            name=name,
+            start=start,
+            compiled=compiled,
+            jobs=jobs,
+            search=search,
+            settings=settings if searches else None,
+            has_model=bool(chosen),
+        )
+        _optimize_model(plan, as_json)
+    if name or compiled:
+        raise usage_error(
+            f"--name and --compile are for a capture, and {problem} has no {MANIFEST}."
+        )
     source = find_problem(problem)
-    out = out.expanduser() if out else Path("runs", f"optimize-{slug(source.label)}")
-    try:
-        with notice_of_precompiling():
-            result = optimizing.optimize(
-                source, chosen, out, options, settings, start, backend, jobs, remote, say
-            )
-    except KeyboardInterrupt:
-        say("Stopped. The same command goes on from here.")
-        raise typer.Exit(130) from None
+    out = out or Path("runs", f"optimize-{slug(source.label)}")
+    with _resumable():
+        result = search(source, out=out, options=options, settings=settings, start=start)
     if as_json:
         typer.echo(result.model_dump_json(indent=2))
     else:
@@ -108,3 +147,32 @@ def optimize(
             show(f"{describe_verdict(result.verdict)}\nWrote {out / 'best.py'}.")
         show(str(RunFolder(out).search_page))
     raise typer.Exit(result.exit_code)
+
+
+def _optimize_model(plan: "ModelPlan", as_json: bool) -> NoReturn:
+    from kettle.package.model.optimizing import PACKAGE_FOLDER, PAGE_FILE, optimize_model
+    from kettle.package.model.summary import describe_optimized
+
+    with _resumable():
+        result = optimize_model(plan, _say)
+    if as_json:
+        typer.echo(result.model_dump_json(indent=2))
+    else:
+        show(f"{describe_optimized(result, plan.out / PACKAGE_FOLDER)}\n{plan.out / PAGE_FILE}")
+    raise typer.Exit(int(result.package is None))
+
+
+def _say(line: str) -> None:
+    show(line, err=True)
+
+
+@contextlib.contextmanager
+def _resumable() -> Iterator[None]:
+    # A batch system ends a job with SIGTERM.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with notice_of_precompiling():
+            yield
+    except KeyboardInterrupt:
+        _say("Stopped. The same command goes on from here.")
+        raise typer.Exit(130) from None

@@ -29,6 +29,10 @@ _WITHOUT_KETTLE = (
 )
 
 
+class PackageTestFailed(StatusError):
+    kernel: str | None = None
+
+
 def check_name(name: str) -> str:
     if (
         not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", name)
@@ -142,7 +146,9 @@ def run_tests(root: Path, name: str, gpu: bool, memory_bytes: int) -> None:
         )
         what = f"{failed[1]} for {failed[2]}" if failed else "its test"
         cause = (errors or done.output.strip().splitlines() or ["no output"])[-1][:400].rstrip(".")
-        raise StatusError(Status.INVALID, f"The package fails {what}: {cause}.")
+        error = PackageTestFailed(Status.INVALID, f"The package fails {what}: {cause}.")
+        error.kernel = failed[2] if failed else None
+        raise error
 
 
 def put_in_place(root: Path, out: Path) -> None:

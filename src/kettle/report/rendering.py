@@ -27,7 +27,7 @@ from kettle.score import tables
 from kettle.tools.workload_table import workload_table
 
 TEMPLATES = Path(__file__).with_name("templates")
-_INDEX_ONLY = ("index", "board", "comparison", "search")
+_INDEX_ONLY = ("index", "board", "comparison", "search", "model")
 _SCRIPTS = {"index": ("live.js", "search.js", "index.js"), "trace": ("live.js", "trace.js")}
 
 

@@ -58,6 +58,8 @@ class Kernel:
         self.instances = CandidateInstances(spec, self.sources)
         self.calls = 0
         """How often the candidate has run."""
+        self.sizes_served: set[int] = set()
+        """The elements in the largest tensor of each call that it has taken lately."""
         self._choices: dict[Any, int | str] = {}
         self.operators = define_operators(spec, library, self.instances, self.answer)
         """For each form of call. None for one that holds an object."""
@@ -65,6 +67,10 @@ class Kernel:
     @property
     def verdict(self) -> Any:
         return json.loads((self.folder / VERDICT_FILE).read_text(encoding="utf-8"))
+
+    def forget_sizes(self) -> None:
+        self._choices.clear()
+        self.sizes_served.clear()
 
     def unusable(self) -> str | None:
         """Why it cannot run in this process, if it cannot."""
@@ -161,11 +167,13 @@ class Kernel:
                 needs = zip(self.spec.forms[chosen].aligned, seen, strict=True)
                 if any(needed and offset for needed, (*_, offset) in needs):
                     chosen = f"a tensor that is not aligned to {ALIGNMENT_BYTES} bytes"
-            if isinstance(chosen, str):
+            if len(self._choices) == _MOST_CHOICES:
+                self.forget_sizes()
+            if isinstance(chosen, int):
+                self.sizes_served.add(most_elements(tensors))
+            else:
                 shown = (f"{str(t.dtype).removeprefix('torch.')}{list(t.shape)}" for t in tensors)
                 self._decline(chosen, f": {', '.join(shown)}")
-            if len(self._choices) == _MOST_CHOICES:
-                self._choices.clear()
             self._choices[key] = chosen
         return None if isinstance(chosen, str) else self.spec.forms[chosen]
 

@@ -1,0 +1,115 @@
+"""Whether a model's outputs are still those of the original, but for rounding."""
+
+import contextlib
+import functools
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map
+
+from kettle.capture.calls import CallArguments, LiveModel, RecordedCall
+from kettle.judge.compare import TOLERANCES
+from kettle.judge.dtypes import precision_name
+from kettle.judge.watcher import OperatorWatcher
+from kettle.problems.nested import input_tensors, map_inputs
+from kettle.record.optimized import Agreement
+from kettle.runtime.checks import relative_error
+
+# Two results that are equally exact lie 1.4 times as far apart as each does from the truth.
+_ROUNDINGS = 3
+_WIDER = {torch.bfloat16: torch.float32, torch.float16: torch.float32, torch.float32: torch.float64}
+Outputs = dict[str, Tensor]
+
+
+class OutputsDiffer(Exception):
+    """In more than their values. The message is a clause."""
+
+
+def outputs_of(module: nn.Module, call: RecordedCall) -> Outputs:
+    """The result, and the arguments afterwards, since a call may fill a cache. On the host."""
+    arguments = call.arguments.copied()
+    torch.manual_seed(0)
+    result = call.run(module, arguments)
+    found = input_tensors([{"result": result, "args": arguments.args, **arguments.kwargs}])
+    return {re.sub(r"^input 0\['(\w+)'\]", r"\1", path): t.cpu() for path, t in found.items()}
+
+
+class OriginalOutputs:
+    def __init__(
+        self, live: LiveModel, as_it_was: Callable[[], contextlib.AbstractContextManager[object]]
+    ) -> None:
+        """`as_it_was` takes all kernels out of the model for a while."""
+        self._live, self._as_it_was = live, as_it_was
+        self._expected = {
+            call.name: outputs_of(live.model.get_submodule(call.path), call) for call in live.calls
+        }
+
+    def compare(self, call: RecordedCall, got: Outputs) -> list[Agreement]:
+        """For each output. Raises OutputsDiffer."""
+        expected, found = self._expected[call.name], []
+        if odd := sorted(got.keys() ^ expected.keys()):
+            raise OutputsDiffer(f"{odd[0]} is {'new' if odd[0] in got else 'missing'}")
+        for path, theirs in expected.items():
+            ours = got[path]
+            if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+                raise OutputsDiffer(f"{path} becomes {ours.dtype} {list(ours.shape)}")
+            error = self._distance(ours, theirs)
+            dtype = call.autocast[1] if call.autocast else theirs.dtype
+            limit = TOLERANCES[precision_name(dtype) or "fp32"]
+            if error > limit:
+                limit = max(limit, _ROUNDINGS * self._rounding[path])
+            output = f"{path} of the call {call.name}"
+            found.append(Agreement(output=output, error=error, limit=limit))
+        return found
+
+    @functools.cached_property
+    def _rounding(self) -> defaultdict[str, float]:
+        """How far each output lies from that of the same model in a higher precision."""
+        found: defaultdict[str, float] = defaultdict(float)
+        model = self._live.model
+        floats = [each.dtype for each in model.parameters() if each.dtype in _WIDER]
+        narrow = min(floats, key=lambda dtype: dtype.itemsize, default=torch.float32)
+        for call in self._live.calls:
+            precise = _HigherPrecision(narrow)
+            given = [call.arguments.args, call.arguments.kwargs]
+            arguments = CallArguments(*map_inputs(precise.widened, given))
+            # Without that figure the plain tolerance holds, which is the stricter.
+            with contextlib.suppress(Exception), self._as_it_was():
+                module = model.get_submodule(call.path)
+                with precise:
+                    exact = outputs_of(module, replace(call, arguments=arguments, autocast=None))
+                for path, ours in self._expected[call.name].items():
+                    if (distance := self._distance(ours, exact[path])) < 1:
+                        found[path] = max(found[path], distance)
+        return found
+
+    def _distance(self, got: Tensor, expected: Tensor) -> float:
+        """For integers, such as tokens, it is the share of those that differ."""
+        got, expected = got.to(self._live.device), expected.to(self._live.device)
+        if expected.is_floating_point() or expected.is_complex():
+            return min(relative_error(got, expected), sys.float_info.max)
+        return int((got != expected).sum()) / max(expected.numel(), 1)
+
+
+class _HigherPrecision(OperatorWatcher):
+    """Each operator widens what it reads, so no second copy of the weights is needed."""
+
+    def __init__(self, narrow: torch.dtype) -> None:
+        super().__init__()
+        self._narrow, self._wide = narrow, _WIDER[narrow]
+
+    def widened(self, value: Any) -> Any:
+        if isinstance(value, Tensor) and value.dtype is self._narrow:
+            return value.to(self._wide)
+        return self._wide if value is self._narrow else value
+
+    def watch(self, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if not func.is_view:
+            args, kwargs = tree_map(self.widened, (args, kwargs))
+        return func(*args, **kwargs)

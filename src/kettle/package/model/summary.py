@@ -1,0 +1,36 @@
+"""An optimised model in words."""
+
+from pathlib import Path
+
+from kettle.record.optimized import OptimizedModel
+from kettle.record.speedup import speedup_of, value_of
+from kettle.record.tables import format_table
+from kettle.record.units import format_ci95, format_ratio, format_us
+
+
+def describe_optimized(result: OptimizedModel, package: Path) -> str:
+    lines = [f"No kernel was kept for {result.model}, so no package was written."]
+    if result.package and result.timing:
+        total, how = result.timing.total, " under torch.compile" * result.compiled
+        head = ("Kernel", "Alone", "In the model")
+        rows = [
+            (each.problem, format_ratio(alone) if alone else "", str(each.timing.total))
+            for each in result.kept
+            if each.timing and each.verdict
+            for alone in [value_of(speedup_of(each.verdict))]
+        ]
+        lines = [
+            f"{result.model} is {format_ratio(total.speedup)} as fast{how} "
+            f"({format_ci95(total.speedup_ci95)}): {format_us(total.after_us)} in place of "
+            f"{format_us(total.before_us)}. Its outputs agree.",
+            "",
+            format_table(head, rows, right=head[1:2]),
+        ]
+    if others := [each for each in result.parts if each.left_out]:
+        lines += ["", "Left out:", *(f"  {each.problem}: {each.left_out}." for each in others)]
+    if result.package:
+        name = result.package
+        # pip takes a bare name for one in its index.
+        place = package if package.is_absolute() or package.parent.name else f"./{package}"
+        lines += ["", f"Run `pip install {place}`, and then `import {name}; {name}.apply(model)`."]
+    return "\n".join(lines)
