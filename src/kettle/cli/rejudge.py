@@ -33,9 +33,7 @@ def rejudge(
     seed: Annotated[int | None, typer.Option(help="Use other inputs than the run had.")] = None,
     jobs: Annotated[
         int | None,
-        typer.Option(
-            min=1, max=256, help="Submissions at once; by default up to 8 for each GPU."
-        ),
+        typer.Option(min=1, max=256, help="Submissions at once; by default up to 8 for each GPU."),
     ] = None,
     remote: shared.RemoteOption = None,
     as_json: shared.JsonOption = False,

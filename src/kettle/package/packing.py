@@ -81,7 +81,6 @@ def pack_kernel(
         backward=options.backward,
         error_seen=(verdict.correctness and verdict.correctness.max_rel_error) or 0,
     )
-    judge.free_device()
     with scratch() as work:
         done = run_standalone(job, [], work, _SURVEY_TIMEOUT_S, script="kettle.package.survey")
         if refusals := said(done.output, "refused"):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from kettle.record.base import Record
 from kettle.record.units import format_ci95, format_ratio
@@ -46,7 +46,7 @@ class ModelTrial(Record):
     timing: ModelTiming | None = None
     elements: tuple[tuple[int, int | None], ...] = ()
     """Where it is used: ranges of the number of elements in its largest input."""
-    notes: list[str] = []
+    notes: list[str] = Field(default_factory=list)
 
 
 class PartResult(ModelTrial):

@@ -106,9 +106,7 @@ def judge_kernels(kernels: Sequence[PartKernel], pool: JudgePool, say: Say) -> N
         if reason:
             say(f"{kernel.part.problem} is left out, as {reason}.")
         elif isinstance(speedup := speedup_of(verdict), Speedup):
-            say(
-                f"Alone, {kernel.part.problem} is correct and {format_ratio(speedup.value)} as fast."
-            )
+            say(f"Alone, {kernel.part.problem} is {format_ratio(speedup.value)} as fast.")
 
     _for_each([each for each in kernels if each.files], judge, pool.size)
 

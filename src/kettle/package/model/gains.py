@@ -1,5 +1,6 @@
 """From rounds of paired times to a gain, and the sizes at which a kernel is worth using."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Collection, Mapping, Sequence
@@ -76,7 +77,7 @@ def losing_sizes(timing: ModelTiming, served: Mapping[str, Collection[int]]) -> 
 def spans_without(sizes: Collection[int], losing: Collection[int]) -> list[tuple[int, int | None]]:
     """A size that was not timed goes with the nearest one that was, by their ratio."""
     ordered = sorted(sizes)
-    edges = [math.isqrt(a * b) + 1 for a, b in zip(ordered, ordered[1:], strict=False)]
+    edges = [math.isqrt(a * b) + 1 for a, b in itertools.pairwise(ordered)]
     spans: list[tuple[int, int | None]] = []
     for size, start, end in zip(ordered, [0, *edges], [*edges, None], strict=True):
         if size not in losing:

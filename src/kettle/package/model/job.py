@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from pydantic import Field
+
 from kettle.record.base import Record
 from kettle.record.optimized import ModelTiming, ModelTrial
 
@@ -20,7 +22,7 @@ class TrialJob(Record):
 class TrialReport(Record):
     """It is written anew at each step, as a kernel may take the process with it."""
 
-    trials: dict[str, ModelTrial] = {}
+    trials: dict[str, ModelTrial] = Field(default_factory=dict)
     trying: str | None = None
     failure: str | None = None
     """Of the kernel that is being tried. With none, of the model itself."""
