@@ -32,9 +32,10 @@ class ModelNew(Model):  # noqa: F821
         hidden_states,
         attention_mask=None,
         position_ids=None,
-        past_key_values=None,
+        cache=None,
         use_cache=False,
         position_embeddings=None,
+        past_key_values=None,
         **kwargs,
     ):
         attention, mlp = self.self_attn, self.mlp
@@ -47,7 +48,10 @@ class ModelNew(Model):  # noqa: F821
             attention.v_proj.weight,
             *position_embeddings,
         )
-        if past_key_values is not None:
+        # Earlier releases of transformers call the cache past_key_values.
+        if cache is not None:
+            k, v = cache.update(k, v, attention.layer_idx, kwargs=kwargs)
+        elif past_key_values is not None:
             k, v = past_key_values.update(k, v, attention.layer_idx)
         attend = llama.ALL_ATTENTION_FUNCTIONS.get_interface(
             attention.config._attn_implementation, llama.eager_attention_forward

@@ -46,6 +46,9 @@ def new_module(candidate: Candidate, problem: ProblemSource | None) -> types.Mod
     if problem and ((wanted := candidate.unbound_names()) or is_submission(candidate.code)):
         names = vars(Problem(problem).module)
         vars(module).update({name: names[name] for name in wanted & names.keys()})
+    elif not problem and "Model" in candidate.unbound_names():
+        # A build has no problem, whose class the candidate extends.
+        vars(module)["Model"] = torch.nn.Module
     if solution := candidate.solution():
         unpack(solution, module)
     return module

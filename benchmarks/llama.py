@@ -1,0 +1,156 @@
+"""A Llama as it is, under torch.compile, with Liger's kernels, and after `kettle optimize`.
+
+python -m benchmarks.llama --out FOLDER [--tiny]
+
+The model has the size of Llama 3.2 1B, with random weights in bf16. A call reads a prompt as
+`generate` does: it fills a cache, and gives the last token's logits. Liger is the package
+`liger-kernel`. It needs a GPU, but for --tiny, which tries the same steps on a small model.
+If FOLDER holds the package of an earlier run, that is timed.
+"""
+
+import argparse
+import contextlib
+import copy
+import functools
+import importlib
+import statistics
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from unittest import mock
+
+import torch
+from transformers.models.llama import modeling_llama
+
+from benchmarks.user_scripts.llama import DEVICE, STEPS, decode, model_and_prompts
+
+SCRIPT = Path(__file__).parent / "user_scripts" / "llama.py"
+PACKAGE = "fast_llama"
+ROUNDS, ROUND_S = 15, 0.1
+
+
+def optimize(folder: Path, tiny: bool) -> None:
+    if (folder / "package").is_dir():
+        return
+    script = [SCRIPT, "--out", folder, "--", *["--tiny"] * tiny]
+    for arguments in (["capture", *script], ["optimize", folder, "--name", PACKAGE]):
+        started = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "kettle", *arguments], check=True)
+        print(f"kettle {arguments[0]} took {time.perf_counter() - started:.0f} s.", flush=True)
+
+
+def with_liger(model):
+    """Liger replaces names in transformers' module, which the other models must not see."""
+    from liger_kernel.transformers import apply_liger_kernel_to_llama
+
+    with mock.patch.dict(vars(modeling_llama)):
+        apply_liger_kernel_to_llama(model=model, fused_linear_cross_entropy=False)
+        rotary = modeling_llama.apply_rotary_pos_emb
+
+    def call(*args, **kwargs):
+        before, modeling_llama.apply_rotary_pos_emb = modeling_llama.apply_rotary_pos_emb, rotary
+        try:
+            return model(*args, **kwargs)
+        finally:
+            modeling_llama.apply_rotary_pos_emb = before
+
+    return call
+
+
+def compiled(model):
+    # A function of its own, so that no two contenders share what Dynamo keeps.
+    def call(*args, **kwargs):
+        return model(*args, **kwargs)
+
+    call.__code__ = call.__code__.replace()
+    return torch.compile(call, dynamic=False)
+
+
+def mean_ms(model, prompt) -> float:
+    """Of the calls in one round, each from an idle device to an idle device."""
+    started, calls = time.perf_counter(), 0
+    while (spent_s := time.perf_counter() - started) < ROUND_S:
+        model(prompt, logits_to_keep=1)
+        torch.get_device_module(DEVICE).synchronize()
+        calls += 1
+    return 1e3 * spent_s / calls
+
+
+def time_in_turns(contenders, prompt) -> None:
+    times_ms = {name: [] for name in contenders}
+    for number in range(1 + ROUNDS):
+        for name in list(contenders)[:: -1 if number % 2 else 1]:
+            model, context = contenders[name]
+            with context():
+                model(prompt, logits_to_keep=1)
+                torch.get_device_module(DEVICE).synchronize()
+                times_ms[name] += [mean_ms(model, prompt)] if number else []
+    print(f"\n{len(prompt)} x {prompt.shape[1]} tokens: the median of {ROUNDS} rounds (quartiles)")
+    for name, each in times_ms.items():
+        low, middle, high = statistics.quantiles(each)
+        print(f"  {name:24} {middle:6.2f} ms ({low:.2f} to {high:.2f})", flush=True)
+
+
+def compare_logits(original, ours, applied, prompt) -> None:
+    """The same model in fp32 shows how much of a difference is bf16's own rounding."""
+    expected = decode(original, prompt)
+    exact = decode(copy.deepcopy(original).float(), prompt, expected)
+    with applied():
+        got = decode(ours, prompt, expected)
+
+    def error(first, second):
+        return max(float((a - b).norm() / b.norm()) for a, b in zip(first, second, strict=True))
+
+    same = sum(bool(a.argmax() == b.argmax()) for a, b in zip(got, expected, strict=True))
+    print(
+        f"\nLogits after the prompt and {STEPS} steps with a cache, the largest relative error:\n"
+        f"  ours from the original {error(got, expected):.2e}; from fp32, ours "
+        f"{error(got, exact):.2e} and the original {error(expected, exact):.2e}\n"
+        f"  the same next token in {same} of {len(got)}",
+        flush=True,
+    )
+    if not error(got, exact) <= 1.5 * error(expected, exact):
+        raise SystemExit("The logits do not agree.")
+
+
+@torch.no_grad()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("runs/llama"))
+    parser.add_argument("--tiny", action="store_true")
+    given = parser.parse_args()
+    with ThreadPoolExecutor() as threads:
+        optimized = threads.submit(optimize, given.out, given.tiny)
+        model, prompts = model_and_prompts(given.tiny)
+        others = {"eager": model, "torch.compile": compiled(copy.deepcopy(model))}
+        if DEVICE == "cuda":
+            others["Liger"] = with_liger(copy.deepcopy(model))
+        for prompt in prompts:
+            for each in others.values():
+                each(prompt, logits_to_keep=1)
+        optimized.result()
+    sys.path.insert(0, str(given.out / "package"))
+    package, ours = importlib.import_module(PACKAGE), copy.deepcopy(model)
+    applied = functools.partial(applying, package, ours)
+
+    compare_logits(model, ours, applied, prompts[1])
+    contenders = {name: (each, contextlib.nullcontext) for name, each in others.items()}
+    contenders |= {"ours": (ours, applied), "ours and torch.compile": (compiled(ours), applied)}
+    name = torch.cuda.get_device_name() if DEVICE == "cuda" else "CPU"
+    print(f"\n{name}, PyTorch {torch.__version__}")
+    for prompt in prompts:
+        time_in_turns(contenders, prompt)
+
+
+@contextlib.contextmanager
+def applying(package, model):
+    """A package may replace a function too, which the other models must not see."""
+    package.apply(model)
+    yield
+    package.remove(model)
+
+
+if __name__ == "__main__":
+    main()
