@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import kettle
 from kettle.api.inputs import read_options, resolve_candidate, resolve_problem
+from kettle.serve.rl.reward import Reward, read_rule
 from tests.api.tiny import PROBLEM, RIGHT
 
 
@@ -26,7 +27,9 @@ def test_torch_is_not_imported(code):
 
 
 def test_the_public_names_exist():
-    assert all(getattr(kettle, name).__name__ == name for name in kettle.__all__)
+    objects = {name: getattr(kettle, name) for name in kettle.__all__}
+    assert objects.pop("popcorn_pri").jitter_int(8) == 8
+    assert all(each.__name__ == name for name, each in objects.items())
     assert set(kettle.__all__) <= set(dir(kettle))
     assert not hasattr(kettle, "chekc")
 
@@ -83,6 +86,17 @@ def test_options_reach_the_judge():
     assert read_options({"baselines": "compile"})[0].baselines == ("compile",)
 
 
+def test_a_baseline_file_is_named_so_that_a_reward_can_choose_it(tmp_path):
+    paths = [tmp_path / name for name in ("v1/k.py", "v2/k.py", "v2/Expert.py")]
+    for path in paths:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(RIGHT)
+    judge, _ = read_options({"baselines": [*paths, str(paths[0]), "cuda_graph"]})
+    assert [each.name for each in judge.baseline_files] == ["v1-k.py", "v2-k.py", "Expert.py"]
+    assert read_rule(Reward(baseline=str(paths[2])), judge)
+    assert read_options({"baselines": paths[0]})[0].baseline_files[0].code == RIGHT
+
+
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
@@ -90,6 +104,9 @@ def test_options_reach_the_judge():
         (lambda: kettle.check(PROBLEM, RIGHT, precision="fp8"), ValueError, "precision.*bf16"),
         (lambda: kettle.check(PROBLEM, RIGHT, timeout_s=0), ValueError, "timeout_s"),
         (lambda: kettle.check(PROBLEM, RIGHT, timing="maybe"), ValueError, "timing"),
+        (lambda: kettle.check(PROBLEM, RIGHT, baselines="no.py"), ValueError, "is no file"),
+        (lambda: kettle.check(PROBLEM, RIGHT, baselines="fastest"), ValueError, "always timed"),
+        (lambda: kettle.check(PROBLEM, RIGHT, baselines=[3]), ValueError, "a name or a file"),
         (lambda: kettle.check(PROBLEM, RIGHT.encode()), TypeError, "not bytes"),
         (lambda: kettle.Source(None), TypeError, "not NoneType"),
         (lambda: kettle.Pool(0), ValueError, "size"),

@@ -12,6 +12,7 @@ from kettle.executor.local import LocalExecutor
 from kettle.record.errors import StatusError
 from kettle.record.folder import RunFolder
 from kettle.record.log import read_episode
+from kettle.record.speedup import Basis
 from kettle.rejudge.changes import compare, describe_report
 from kettle.rejudge.judging import rejudge_run
 from kettle.rejudge.plan import NewTerms, plan_rejudge
@@ -184,3 +185,18 @@ def test_the_command_uses_a_server(run, out, monkeypatch):
         each["model"]: each["after"]["status"] for each in json.loads(done.stdout)["changes"]
     }
     assert (done.exit_code, changes["right"]) == (0, "invalid")
+
+
+@pytest.mark.slow
+def test_a_run_gains_a_baseline_on_a_server_and_is_scored_against_it(run, out, monkeypatch):
+    monkeypatch.setenv("KETTLE_TOKEN", TOKEN)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    expert = run.root.parent / "expert.py"
+    expert.write_text("ModelNew = Model\n")
+    with serving() as server:
+        command = ["rejudge", str(run.root), "--out", str(out.root), "--remote", server.url]
+        for _ in ("first", "resumed"):
+            assert CliRunner().invoke(app, [*command, "--baseline", str(expert)]).exit_code == 0
+    rows = read_runs([out], basis=Basis(baseline="expert.py")).rows
+    assert [row.model for row in rows if row.speedup] == ["right"]
+    assert "the baseline expert.py (" in rows[0].terms

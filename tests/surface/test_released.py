@@ -20,6 +20,7 @@ from kettle.compat import kernelbench
 from kettle.compat.audit import AuditReport
 from kettle.executor.protocol import ErrorBody, Health
 from kettle.judge.doctor import Part
+from kettle.judge.files import resolve_baselines
 from kettle.problems.listing import list_row
 from kettle.problems.source import find_problem
 from kettle.record.bench import Task
@@ -131,6 +132,11 @@ def surface():
     takers = ("log header.tool_set", "sweep config.tools", "sweep plan.episodes.tool_set")
     for name in map(name_tool_set, ("all", "default", "single-turn")):
         yield from (f"kettle run --tools {name}", *(f"json {each} = {name}" for each in takers))
+    for name in resolve_baselines(["compile", "tf32"])["baselines"]:
+        yield from (
+            f"kettle check --baseline {name}",
+            f"json sweep config.judge.baselines = {name}",
+        )
     with serving() as server:
         for route in ROUTES:
             for method in ("GET", "POST"):

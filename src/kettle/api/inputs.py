@@ -2,27 +2,20 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypedDict, TypeVar, get_args
+from typing import TypedDict, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from kettle.formats.solutions import is_solution_file
 from kettle.judge.bundle import read_bundled
 from kettle.judge.candidate import Candidate
-from kettle.judge.files import read_candidate
-from kettle.judge.options import (
-    MOST_BASELINES,
-    RESERVED_NAMES,
-    BaselineFile,
-    BaselineName,
-    JudgeOptions,
-    TargetChoice,
-)
+from kettle.judge.files import read_candidate, resolve_baselines
+from kettle.judge.options import JudgeOptions, TargetChoice
 from kettle.problems.source import ProblemSource, find_problem
-from kettle.record.errors import describe_errors, usage_error
+from kettle.record.errors import StatusError, describe_errors, usage_error
 from kettle.record.text import MAX_SOURCE_BYTES, normalise
 from kettle.record.units import format_bytes
 from kettle.record.verdict import Precision
@@ -50,6 +43,7 @@ class Source:
 
 Given = str | os.PathLike[str] | Source
 """A `str` with a line break is source text. Any other is a path, or a name in the library."""
+NameOrPath = str | os.PathLike[str]
 
 
 class Options(TypedDict, total=False):
@@ -61,7 +55,7 @@ class Options(TypedDict, total=False):
     allow_model_class: bool
     sanitize: bool
     backward: bool
-    baselines: BaselineName | Sequence[BaselineName]
+    baselines: NameOrPath | Sequence[NameOrPath]
     workloads: str | Sequence[str]
     timeout_s: float
     memory_gb: float | None
@@ -74,14 +68,24 @@ def read_options(options: Options) -> tuple[JudgeOptions, bool]:
     known = Options.__annotations__
     if unknown := sorted(options.keys() - known.keys()):
         raise TypeError(f"There is no option {unknown[0]}. The options are {', '.join(known)}.")
-    fields = {**options, "baselines": one_or_many(options.get("baselines", ()))}
-    fields["workloads"] = one_or_many(options.get("workloads", ()))
+    fields = {**options, "workloads": one_or_many(options.get("workloads", ()))}
     try:
+        fields |= resolve_baselines(_listed_baselines(options.get("baselines", ())))
         timing = _FLAG.validate_python(fields.pop("timing", True))
         judge = JudgeOptions.model_validate(fields)
     except ValidationError as error:
         raise ValueError(describe_errors(error, "timing")) from None
-    return judge.model_copy(update={"baselines": tuple(dict.fromkeys(judge.baselines))}), timing
+    except StatusError as error:
+        raise ValueError(str(error)) from None
+    return judge, timing
+
+
+def _listed_baselines(given: object) -> list[NameOrPath]:
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    paths = [each for each in listed if isinstance(each, str | os.PathLike)]
+    if len(paths) < len(listed):
+        raise ValueError("baselines must be a name or a file's path, or a list of those.")
+    return paths
 
 
 def one_or_many(given: T | Sequence[T]) -> Sequence[T]:
@@ -111,28 +115,6 @@ def resolve_candidate(given: Given | Candidate, travels: bool = False) -> Candid
     if travels and not is_solution_file(path):
         return Candidate.from_text(read_bundled(path))
     return read_candidate(path)
-
-
-def resolve_baselines(
-    given: Sequence[str | os.PathLike[str]], travels: bool = False
-) -> dict[str, tuple[object, ...]]:
-    """The options for these names and files. A file goes by its name, unless two have the same."""
-    known, texts = get_args(BaselineName), list(dict.fromkeys(map(os.fspath, given)))
-    paths = [Path(each) for each in texts if each.lower() not in known]
-    if len(paths) > MOST_BASELINES:
-        raise usage_error(
-            f"There are {len(paths)} baseline files, over the limit of {MOST_BASELINES}."
-        )
-    files = []
-    for path in paths:
-        if not os.path.exists(os.path.expanduser(path)):
-            raise usage_error(f"The baseline {path} is no file, and none of {', '.join(known)}.")
-        code = resolve_candidate(path, travels)
-        is_taken = path.name in RESERVED_NAMES or [p.name for p in paths].count(path.name) > 1
-        name = normalise(os.path.join(path.parent, path.name) if is_taken else path.name)
-        files.append(BaselineFile(name=name, code=code.code, path=code.path))
-    names = dict.fromkeys(each.lower() for each in texts if each.lower() in known)
-    return {"baselines": tuple(names), "baseline_files": tuple(files)}
 
 
 def _text_or_path(given: Given, what: str) -> Source | str:

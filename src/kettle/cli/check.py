@@ -17,13 +17,7 @@ def check(
     problem: shared.ProblemArgument,
     candidate: shared.CandidateArgument,
     no_timing: Annotated[bool, typer.Option("--no-timing", help="Check correctness only.")] = False,
-    baseline: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME|FILE",
-            help="Also time compile, tf32, cuda_graph, or another candidate's file. Repeatable.",
-        ),
-    ] = None,
+    baselines: shared.BaselinesOption = None,
     reuse_verdict: Annotated[
         bool,
         typer.Option("--reuse-verdict", help="Take the stored verdict of the same check, if any."),
@@ -37,13 +31,13 @@ def check(
 ) -> None:
     """Judge a candidate: is it right, and how fast is it?"""
     from kettle.api.files import open_files
-    from kettle.api.inputs import resolve_baselines
     from kettle.compat.traces import trace_writer
+    from kettle.judge.files import resolve_baselines
 
     options = options.model_copy(update={"reuse_verdict": reuse_verdict})
 
     def checked() -> Verdict:
-        chosen = options.model_copy(update=resolve_baselines(baseline or (), remote is not None))
+        chosen = options.model_copy(update=resolve_baselines(baselines or ()))
         write = trace_writer(traces.expanduser(), problem, candidate) if traces else None
         with open_files(problem, candidate, chosen, remote) as (bench, code):
             verdict = bench.check(code, timing=not no_timing)

@@ -37,6 +37,14 @@ ClockOption = Annotated[
         case_sensitive=False, help="Take speedups of the whole call, or of its time on the GPU."
     ),
 ]
+BaselinesOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--baseline",
+        metavar="NAME|FILE",
+        help="Also time compile, tf32, cuda_graph, or another candidate's file. Repeatable.",
+    ),
+]
 AgainstOption = Annotated[
     str,
     typer.Option(

@@ -31,6 +31,11 @@ def rejudge(
         float | None, typer.Option("--timeout", metavar="SECONDS", callback=shared.positive)
     ] = None,
     seed: Annotated[int | None, typer.Option(help="Use other inputs than the run had.")] = None,
+    baselines: shared.BaselinesOption = None,
+    workloads: Annotated[
+        list[str] | None,
+        typer.Option("--workload", metavar="NAME", help="Judge only this workload. Repeatable."),
+    ] = None,
     jobs: Annotated[
         int | None,
         typer.Option(min=1, max=256, help="Submissions at once; by default up to 8 for each GPU."),
@@ -45,6 +50,7 @@ def rejudge(
     from json import dumps
 
     from kettle.executor.choice import open_executor
+    from kettle.judge.files import resolve_baselines
     from kettle.record.folder import RunFolder
     from kettle.rejudge.changes import describe_outcome, describe_report
     from kettle.rejudge.judging import rejudge_run
@@ -59,8 +65,10 @@ def rejudge(
         "sanitize": sanitize,
         "timeout_s": timeout_s,
         "seed": seed,
+        "workloads": workloads or None,
     }
     given = {name: value for name, value in options.items() if value is not None}
+    given |= resolve_baselines(baselines, recorded=True) if baselines else {}
     with open_executor(jobs, remote) as executor:
         report = rejudge_run(
             RunFolder(run),

@@ -7,6 +7,7 @@ import typer
 
 from kettle.cli.options import (
     USUAL_FLAGS,
+    BaselinesOption,
     JsonOption,
     ProblemArgument,
     RemoteOption,
@@ -107,6 +108,7 @@ def run(
     out: Out = Path("runs"),
     backend: BackendOption = None,
     tools: Tools = "default",
+    baselines: BaselinesOption = None,
     remote: RemoteOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -116,6 +118,7 @@ def run(
     from kettle.agent.launch import Plan, run_episode
     from kettle.agent.prompt_options import read_prompt
     from kettle.executor.choice import open_executor
+    from kettle.judge.files import resolve_baselines
     from kettle.record.events import Limits
     from kettle.record.folder import RunFolder
     from kettle.report.pages import write_trace
@@ -137,7 +140,7 @@ def run(
             request_timeout_s=request_timeout,
             keep_turns=keep_turns,
         ),
-        judge=options,
+        judge=options.model_copy(update=resolve_baselines(baselines or (), recorded=True)),
         backend=backend,
         tool_set=tool_set(tools),
         prompt=read_prompt(system_prompt, task_template, examples),

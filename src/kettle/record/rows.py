@@ -4,7 +4,9 @@ import json
 import re
 import zlib
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from kettle.record.bench import UNKNOWN_DEVICE
 from kettle.record.episode import Attempt, Episode
@@ -13,6 +15,8 @@ from kettle.record.log import MAX_FIGURE, LogError, logged_costs
 from kettle.record.plan import Planned
 from kettle.record.speedup import (
     DEFAULT_BASIS,
+    EAGER,
+    FASTEST,
     Absent,
     Basis,
     mean_us,
@@ -174,7 +178,7 @@ def row_of(episode: Episode, basis: Basis = DEFAULT_BASIS) -> EpisodeRow:
         ),
         prompt_name=header.prompt_name,
         sampling=sampling_of(header.agent),
-        terms=_terms(header),
+        terms=_terms(header, basis),
         # An episode of a search that only tries kernels has not failed by submitting none.
         judged=episode.scored and (verdict.status.is_judged if verdict else not header.step),
         outcome=outcome_of(episode),
@@ -306,12 +310,23 @@ def label_of(header: Header) -> str:
     return f"{agent.model} ({agent.reasoning_effort})" if agent.reasoning_effort else agent.model
 
 
-def _terms(header: Header) -> str:
+def _terms(header: Header, basis: Basis) -> str:
     limits = [f"{name} = {limit:.10g}" for name, limit in header.limits if limit] or ["no limits"]
     rules = [words for name, words in _RULES.items() if header.judge.get(name)]
     if header.judge.get("workloads"):
         rules.append(f"only the workloads {listed(header.task.workloads)}")
+    if basis.baseline != EAGER:
+        rules += _baselines(header.judge, basis)
     return ", ".join(limits + rules)
+
+
+def _baselines(judge: Mapping[str, Any], basis: Basis) -> list[str]:
+    """Those that the speedups depend on. Two files may have had one name."""
+    timed = {name: name for name in judge.get("baselines", ())}
+    for file in judge.get("baseline_files", ()):
+        crc = zlib.crc32(file["code"].encode(errors="replace"))
+        timed[file["name"]] = f"{file['name']} ({crc:08x})"
+    return [f"the baseline {timed[n]}" for n in sorted(timed) if basis.baseline in (n, FASTEST)]
 
 
 def _practice(verdicts: list[Verdict], basis: Basis) -> float | None:

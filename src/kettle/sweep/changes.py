@@ -14,9 +14,12 @@ _SHAPING = (
 )
 _MAX_NAMED = 5
 # A sweep that was stored without these ran without them.
-_LATER_OPTIONS = dict.fromkeys(_SAMPLING) | dict.fromkeys(
-    ("judge.allow_output_reuse", "judge.allow_model_class", "judge.sanitize"), False
-)
+_LATER_OPTIONS = {
+    **dict.fromkeys((*_SAMPLING, "judge.baseline_files#")),
+    **dict.fromkeys(("judge.allow_output_reuse", "judge.allow_model_class"), False),
+    "judge.sanitize": False,
+    "judge.workloads": [],
+}
 
 Settings = Mapping[str, Mapping[str, Any]]
 

@@ -19,7 +19,7 @@ from pydantic import (
 from kettle.agent.providers.choice import ModelOptions, split_model
 from kettle.agent.tool_sets import name_tool_set
 from kettle.executor.http import read_url
-from kettle.judge.options import BaselineName, TargetChoice
+from kettle.judge.options import TargetChoice
 from kettle.record.bench import Backend
 from kettle.record.errors import StatusError, usage_error
 from kettle.record.events import BEST_KNOWN, Limits, Tokens
@@ -175,7 +175,9 @@ class JudgeTable(Table):
     timeout_s: PositiveFloat = 120
     memory_gb: PositiveFloat | None = None
     backward: bool = False
-    baselines: Many[AnyCase[BaselineName]] = Field(default_factory=list)
+    baselines: Many[Text] = Field(default_factory=list)
+    """Names, and the paths of files."""
+    workloads: Many[Text] = Field(default_factory=list)
     measure: Many[AnyCase[Literal["sol", "energy"]]] = Field(default=["sol"])
 
 

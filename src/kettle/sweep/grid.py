@@ -15,6 +15,7 @@ from kettle.agent.launch import DEFAULT_BACKEND, Plan
 from kettle.agent.prompt_options import PromptOptions, read_prompt
 from kettle.agent.providers.replay import ReplayProvider
 from kettle.judge.client import secret_seed
+from kettle.judge.files import resolve_baselines
 from kettle.judge.languages import LANGUAGES
 from kettle.judge.options import JudgeOptions
 from kettle.problems.sizes import derive_seed
@@ -58,6 +59,8 @@ class Grid:
     """By section."""
     prompts: dict[str | None, PromptOptions]
     """By name. None is kettle's own."""
+    baselines: dict[str, Any]
+    """The judge's options for them."""
 
     def episodes(self) -> list[Planned]:
         """Problem by problem, so that a referee stays warm for the episodes that follow."""
@@ -103,7 +106,12 @@ class Grid:
         return Plan(
             problem=planned.problem,
             model=model.options,
-            judge=JudgeOptions(**self._judge(), precision=planned.precision, seed=seed),
+            judge=JudgeOptions(
+                **self._judge(),
+                baseline_files=self.baselines["baseline_files"],
+                precision=planned.precision,
+                seed=seed,
+            ),
             backend=planned.backend,
             tool_set=planned.tool_set,
             prompt=self.prompts[planned.prompt_name],
@@ -125,6 +133,8 @@ class Grid:
         sweep |= {"max_cost_usd": config.max_cost_usd, "kettle": __version__}
         sweep |= {f"limits.{key}": value for key, value in config.limits}
         sweep |= {f"judge.{key}": value for key, value in self._judge().items()}
+        files = {each.name: each.code for each in self.baselines["baseline_files"]}
+        sweep |= {"judge.baseline_files#": _digest(files) if files else None}
         sweep |= {f"machines.{key}": value for key, value in config.machines}
         sweep |= {"seed#": _digest(self.seed)}
         models = {f"model {model.name}": self._model_settings(model) for model in config.models}
@@ -143,8 +153,8 @@ class Grid:
         return replace(self, problems=problems)
 
     def _judge(self) -> dict[str, Any]:
-        judge = self.config.judge
-        lists = {"measure": sorted(set(judge.measure)), "baselines": sorted(set(judge.baselines))}
+        judge, names = self.config.judge, self.baselines["baselines"]
+        lists = {"measure": sorted(set(judge.measure)), "baselines": sorted(names)}
         return judge.model_dump() | lists | {"target": self.target}
 
     def _model_settings(self, model: ModelTable) -> dict[str, Any]:
@@ -181,7 +191,8 @@ def lay_out(config: Config, base: Path, stored_seed: int | None) -> Grid:
     problems = {problem_section(each.name, each.level, each.variant): each for each in sources}
     seed = next(each for each in (config.seed, stored_seed, secret_seed()) if each is not None)
     prompts = {each.name: each for each in (_prompt(table, base) for table in config.prompts)}
-    return Grid(config, base, seed, _target(config), problems, prompts)
+    baselines = resolve_baselines(config.judge.baselines, base, recorded=True)
+    return Grid(config, base, seed, _target(config), problems, prompts, baselines)
 
 
 def _prompt(table: PromptTable, base: Path) -> PromptOptions:

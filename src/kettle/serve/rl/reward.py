@@ -88,8 +88,8 @@ def read_rule(given: Rule, options: JudgeOptions) -> Rule:
     if isinstance(given, type) or not callable(given):
         raise TypeError(f"reward must be a function of a verdict, such as Reward(), not {given!r}.")
     if isinstance(given, Reward):
-        name = given.basis.baseline
-        if name not in (EAGER, FASTEST, *options.baselines):
+        name, files = given.basis.baseline, [each.name for each in options.baseline_files]
+        if name not in (EAGER, FASTEST, *options.baselines, *files):
             raise ValueError(
                 f"The reward is against {name}, which is not timed: add it to baselines."
             )
