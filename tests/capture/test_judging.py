@@ -99,6 +99,16 @@ def test_a_candidate_with_captured_inputs_built_in_fails(check, decoder):
     assert check("rotary", subclass("q, k, cos, sin", lines[1])).status == "correct"
 
 
+def test_a_layer_with_experts_is_captured_with_the_librarys_own_code(tmp_path):
+    hf = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "vocab_size": 99}
+    config = hf.MixtralConfig(**sizes, num_attention_heads=4, num_key_value_heads=2)
+    model = hf.MixtralForCausalLM(config).eval()
+    capture = kettle.capture_model(model, torch.randint(99, (1, 16)), tmp_path)
+    assert "MixtralDecoderLayer" in {each.name for each in capture.problems}
+    assert not [each for each in capture.left_out if "cannot be captured" in each.reason]
+
+
 def test_a_llama_of_transformers_is_captured_with_its_cache(judge, tmp_path):
     hf = pytest.importorskip("transformers")
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 3, "vocab_size": 99}

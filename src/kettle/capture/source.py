@@ -3,6 +3,7 @@
 import __future__
 
 import ast
+import copy
 import dataclasses
 import enum
 import functools
@@ -105,7 +106,11 @@ class SourceWriter:
             return self.expression(value.item())
         if isinstance(value, type | ModuleType) or inspect.isbuiltin(value):
             return self.reference(value)
-        if not inspect.ismethod(value) and function_of(value):
+        if not inspect.ismethod(value) and (function := function_of(value)):
+            shared = getattr(sys.modules.get(function.__module__), function.__name__, value)
+            if isinstance(value, nn.Module) and type(shared) is type(value) and shared is not value:
+                # With Hugging Face's `kernels`, each layer has a wrapper of its own.
+                return f"{self.reference(copy)}.copy({self.reference(shared)})"
             return self.reference(value)
         if id(value) in self._open:
             raise Uncapturable(f"it holds a {type(value).__name__} that refers to itself")
