@@ -95,9 +95,9 @@ def test_a_budget_as_large_as_the_grid_tries_every_allowed_setting():
 
 @pytest.mark.parametrize(
     ("clock", "host_us", "best"),
-    [(None, 200, 7), ("latency", 200, 4), (None, 900, 4), ("device", 900, 7)],
+    [(None, 200, 7), ("latency", 200, 4), (None, 900, 7), ("device", 900, 7)],
 )
-def test_the_clock_is_the_devices_where_that_is_most_of_a_call(clock, host_us, best):
+def test_the_clock_is_the_devices_unless_latency_is_chosen(clock, host_us, best):
     def outcome(a, b, practice):
         return times(bowl(a, b), host_us + 150 * max(a - 4, 0) // (1 + (a > 6)))
 

@@ -30,7 +30,7 @@ def tune(
     ] = None,
     clock: Annotated[
         Clock | None,
-        typer.Option(help="What to make short. By default, device where that is most of a call."),
+        typer.Option(help="What to make short. By default, device on a GPU."),
     ] = None,
     remote: shared.RemoteOption = None,
     as_json: shared.JsonOption = False,

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from kettle.judge.statistics import speedup
+from kettle.judge.statistics import between_processes
 from kettle.record.base import Record
 from kettle.record.verdict import Clock, Times
 
@@ -31,7 +31,10 @@ class Gain(Record):
 
 
 def sample_us(sample: Sample, clock: Clock) -> float:
-    return statistics.geometric_mean(_on(clock, times).median_us for times in sample)
+    """A call that is too slow to have a device time has its latency instead."""
+    return statistics.geometric_mean(
+        (times.device_us if clock == "device" else None) or times.median_us for times in sample
+    )
 
 
 def gain_of(pairs: Sequence[Pair], clock: Clock) -> Gain:
@@ -50,12 +53,5 @@ def is_settled(pairs: Sequence[Pair], clock: Clock) -> bool:
 
 def allowance(pair: Pair, clock: Clock, noise: float = 0) -> float:
     """The factor by which the judge expects the same code to differ in two processes."""
-    found = (speedup(_on(clock, a), _on(clock, b), noise) for a, b in zip(*pair, strict=True))
-    return statistics.geometric_mean(high / ratio for ratio, (_, high) in found)
-
-
-def _on(clock: Clock, times: Times) -> Times:
-    """A call that is too slow to have a device time has its latency instead."""
-    if clock == "device" and times.device_us:
-        return times.model_copy(update=dict.fromkeys(("median_us", "queued_us"), times.device_us))
-    return times
+    spreads = (between_processes(a, b, clock) for a, b in zip(*pair, strict=True))
+    return math.exp(statistics.fmean(math.hypot(noise, each) for each in spreads))

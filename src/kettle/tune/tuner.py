@@ -39,7 +39,7 @@ class TuningOptions:
     most: int = 100
     jobs: int = 1
     clock: Clock | None = None
-    """By default the device's, where that is most of the start's latency."""
+    """By default the device's, where there is one."""
     on_step: Callable[[str], None] = lambda line: None
     """It gets a line of text after each change of the records."""
 
@@ -94,10 +94,7 @@ class Tuner:
         start = self._records.get(self._space.start)
         if not (start and start.samples) or self._options.clock == "latency":
             return "latency"
-        share = 0 if self._options.clock else 0.5
-        sample = start.samples[0]
-        on_device = all((each.device_us or 0) > share * each.median_us for each in sample)
-        return "device" if on_device else "latency"
+        return "device" if all(each.device_us for each in start.samples[0]) else "latency"
 
     def _search(self) -> None:
         start = self._space.start
