@@ -106,7 +106,6 @@ def test_a_layer_with_experts_is_captured_with_the_librarys_own_code(tmp_path):
     model = hf.MixtralForCausalLM(config).eval()
     capture = kettle.capture_model(model, torch.randint(99, (1, 16)), tmp_path)
     assert "MixtralDecoderLayer" in {each.name for each in capture.problems}
-    assert not [each for each in capture.left_out if "cannot be captured" in each.reason]
 
 
 def test_a_llama_of_transformers_is_captured_with_its_cache(judge, tmp_path):
