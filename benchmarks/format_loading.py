@@ -2,16 +2,14 @@
 
     python -m benchmarks.format_loading CHECKOUT... [--judge-gb N] [--jobs N]
 
-A problem loads if it is imported and its inputs are drawn, at its smallest workload. Where those
-take at most `--judge-gb`, its reference is also judged as a candidate there, and must pass.
+A problem loads if it is imported and the inputs of all its workloads are drawn. Where those of
+the smallest take at most `--judge-gb`, its reference is also judged there as a candidate.
 """
 
 import argparse
 import collections
 import fnmatch
 import json
-import math
-import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -25,21 +23,14 @@ from kettle.problems.source import ProblemSource, find_problems
 from kettle.record.errors import StatusError
 
 
-def smallest_workload(problem: Problem) -> str:
-    """By the product of the numbers in its name, which are its sizes."""
-
-    def size(name: str) -> int:
-        return math.prod(max(int(each), 1) for each in re.findall(r"\d+", name.partition("#")[0]))
-
-    return min(problem.workloads, key=lambda name: size(name) if "=" in name else math.inf)
-
-
 def load(source: ProblemSource) -> tuple[str, int]:
     """The smallest workload, and the bytes of its inputs."""
     problem = Problem(source)
-    name = smallest_workload(problem)
-    inputs = problem.at(name).inputs(Sizes(), 0, torch.device("meta"), torch.float32)
-    return name, sum(each.nbytes for each in tensors_in(inputs))
+    sizes_bytes = {}
+    for name in problem.workloads:
+        inputs = problem.at(name).inputs(Sizes(), 0, torch.device("meta"), torch.float32)
+        sizes_bytes[name] = sum(each.nbytes for each in tensors_in(inputs))
+    return min(sizes_bytes.items(), key=lambda each: each[1])
 
 
 def group_of(source: ProblemSource, checkout: Path) -> str:

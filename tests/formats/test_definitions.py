@@ -55,6 +55,14 @@ def test_a_missing_entry_point_is_not_taken_from_the_reference(check, sol, tmp_p
 
 
 @pytest.mark.slow
+def test_a_solution_that_returns_its_outputs_is_told_to_say_so(check, sol, tmp_path):
+    verdict = check(sol, solution(tmp_path, files.SCALE, returns=False))
+    assert 'set "destination_passing_style" to false' in verdict.message
+    verdict = check(sol, solution(tmp_path, INTO.format("len(gain)"), returns=False))
+    assert "has no len" in verdict.message
+
+
+@pytest.mark.slow
 def test_pytorch_alone_passes_only_as_a_file_that_declares_it(check, sol, tmp_path):
     text = solution(tmp_path, files.SCALE).read_text()
     assert check(sol, kettle.Source(text)).status == "invalid"

@@ -38,7 +38,7 @@ def check(
 
     def checked() -> Verdict:
         chosen = options.model_copy(update=resolve_baselines(baselines or ()))
-        write = trace_writer(traces.expanduser(), problem, candidate) if traces else None
+        write = traces and trace_writer(traces.expanduser(), problem, candidate, chosen.workloads)
         with open_files(problem, candidate, chosen, remote) as (bench, code):
             verdict = bench.check(code, timing=not no_timing)
         if write:

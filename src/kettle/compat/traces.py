@@ -7,7 +7,7 @@ import functools
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -57,8 +57,11 @@ class TracedProblem:
     """Those that ran as the dataset has them, and not on values that kettle made up."""
 
     @classmethod
-    def of(cls, text: str) -> "TracedProblem":
-        """From the text that a definition was translated into, which every record keeps."""
+    def of(cls, text: str, selected: Collection[str]) -> "TracedProblem":
+        """From the text that a definition was translated into, which every record keeps.
+
+        With no workload `selected`, all were judged.
+        """
         try:
             tree = ast.parse(text)
             signature = Signature.model_validate(assigned(tree, "DEFINITION"))
@@ -72,12 +75,14 @@ class TracedProblem:
                 f"Traces need the dataset's own workloads, and those of {signature.name}, or their "
                 "safetensors files, are not here."
             )
-        return cls(signature, real)
+        return cls(signature, {n: w for n, w in real.items() if n in selected or not selected})
 
 
-def trace_writer(root: Path, problem: str, path: Path) -> Callable[[Verdict], str]:
+def trace_writer(
+    root: Path, problem: str, path: Path, workloads: Collection[str]
+) -> Callable[[Verdict], str]:
     """For one check. A problem that has no traces is refused before any judging."""
-    traced = TracedProblem.of(find_problem(problem).text)
+    traced = TracedProblem.of(find_problem(problem).text, workloads)
     code, name = resolve_candidate(path, travels=True), f"{traced.signature.name}_{path.stem}"
 
     def write(verdict: Verdict) -> str:
@@ -158,7 +163,7 @@ def export_traces(episodes: Iterable[Episode], root: Path) -> str:
         header, submission = episode.header, episode.submission
         assert submission is not None
         try:
-            problem = TracedProblem.of(header.task.source)
+            problem = TracedProblem.of(header.task.source, header.judge.get("workloads", ()))
         except StatusError as error:
             refused[str(error)] += 1
             continue

@@ -23,6 +23,10 @@ _LINKED = {
     "-lcublasLt": "<cublasLt",
     "-lcudnn": "<cudnn",
 }
+_TAKES_NO_OUTPUTS = (
+    "the entry point does not take these {} arguments, which are the inputs and then the outputs; "
+    'if it returns its outputs, set "destination_passing_style" to false'
+)
 
 Forms = list[tuple[list[int], torch.dtype]]
 
@@ -96,15 +100,23 @@ class _WithDestinations:
             self._known[key] = (forms, torch.zeros if needs_zeros else torch.empty, device)
         forms, make, device = self._known[key]
         outputs = [make(shape, dtype=dtype, device=device) for shape, dtype in forms]
-        self._entry(*inputs, *outputs)
+        self._call(*inputs, *outputs)
         return outputs
+
+    def _call(self, *arguments: Any) -> None:
+        try:
+            self._entry(*arguments)
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:
+                raise
+            raise TypeError(_TAKES_NO_OUTPUTS.format(len(arguments))) from None
 
     def _reads_outputs(self, inputs: Sequence[Any], forms: Forms, device: torch.device) -> bool:
         """NaN survives where a kernel adds to its output, or leaves a part of it alone."""
         if not all(dtype.is_floating_point and dtype.itemsize > 1 for _, dtype in forms):
             return True
         outputs = [torch.full(s, torch.nan, dtype=dtype, device=device) for s, dtype in forms]
-        self._entry(*(e.clone() if isinstance(e, Tensor) else e for e in inputs), *outputs)
+        self._call(*(e.clone() if isinstance(e, Tensor) else e for e in inputs), *outputs)
         return any(each.isnan().any() for each in outputs)
 
 
