@@ -4,12 +4,15 @@ import ast
 import json
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from kettle.formats.literals import assigned, assignment
 from kettle.judge.candidate import Candidate
 from kettle.judge.files import read_candidate
+from kettle.problems.loading import Problem
+from kettle.problems.sizes import Sizes
 from kettle.problems.source import find_problem, find_problems, summary
 from kettle.record.errors import StatusError
 from tests.formats import files
@@ -83,6 +86,27 @@ def test_a_problem_at_fault_names_the_cause(tmp_path, make, changes, cause):
     with pytest.raises(StatusError, match=cause) as caught:
         exec(source.text, {})
     assert caught.value.status == "bad_problem"
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("workload.jsonl", "lists workloads"),
+        ("solution.json", "is a solution"),
+        ("problems/practice/add_py/reference.py", "give the task.yml beside it"),
+    ],
+)
+def test_another_of_a_benchmarks_files_is_not_taken_for_the_problem(tmp_path, name, cause):
+    files.task(files.sol_problem(tmp_path))
+    files.solution(tmp_path, files.SCALE)
+    with pytest.raises(StatusError, match=cause):
+        exec(find_problem(str(tmp_path / name)).text, {})
+
+
+def test_a_precision_cannot_change_a_definitions_types(tmp_path):
+    problem = Problem(find_problem(str(files.sol_problem(tmp_path))))
+    with pytest.raises(StatusError, match="SOL-ExecBench states its own types"):
+        problem.inputs(Sizes(), 0, torch.device("cpu"), torch.bfloat16)
 
 
 def test_a_solution_keeps_its_lines_and_can_be_read_back(tmp_path):

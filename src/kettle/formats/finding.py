@@ -8,7 +8,7 @@ from pathlib import Path
 from kettle.formats.definitions import SOL_FILE, Translation, translate_definition
 from kettle.formats.literals import refusal
 from kettle.formats.tasks import translate_task
-from kettle.record.errors import StatusError
+from kettle.record.errors import StatusError, usage_error
 from kettle.record.text import read_source
 
 _TASK_FILE = "task.yml"
@@ -51,11 +51,22 @@ def level_and_variant(path: Path) -> tuple[int | None, str | None]:
     return int(level[1]) if level else None, None
 
 
+def require_whole_problem(path: Path, text: str) -> None:
+    """Refuses one of the other files that stand beside a definition or a task."""
+    whole = [name for name in (SOL_FILE, _TASK_FILE) if os.path.isfile(path.with_name(name))]
+    if path.suffix.lower() == ".jsonl":
+        raise usage_error(f"{path.name} lists workloads: give their definition as the problem.")
+    if whole and path.name == "reference.py" and "get_inputs" not in text:
+        raise usage_error(f"{path.name} is a part of a problem: give the {whole[0]} beside it.")
+
+
 def translate_problem(path: Path) -> Translation:
     """An ordinary problem. For a file that is at fault, one that says why."""
     text = read_source(path, "problem")
     try:
         if path.suffix.lower() == ".json":
+            if '"entry_point"' in text and '"axes"' not in text:
+                raise usage_error(f"{path.name} is a solution: give its definition as the problem.")
             return translate_definition(path, text)
         return Translation(translate_task(path, text))
     except StatusError as error:

@@ -175,6 +175,12 @@ class Problem:
         """Only float32 tensors take on `dtype`: any other type is the problem's own choice."""
 
         def place(tensor: torch.Tensor) -> torch.Tensor:
+            if self.benchmark and tensor.dtype is torch.float32 and dtype.itemsize < 4:
+                raise StatusError(
+                    Status.BAD_PROBLEM,
+                    f"A problem of {self.benchmark.name} states its own types, and the precision "
+                    "would change one: leave it at fp32.",
+                )
             return tensor.detach().to(device, dtype if tensor.dtype is torch.float32 else None)
 
         with problem_code("get_inputs()"):

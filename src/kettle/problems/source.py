@@ -229,6 +229,7 @@ def _read(entry: ProblemEntry, workloads: bool = True) -> ProblemSource:
     if finding.is_foreign(entry.path):
         return _translated(entry)
     text = read_source(entry.path, "problem")
+    finding.require_whole_problem(entry.path, text)
     if entry.built_in:
         text = materialise(text, entry.variant or SMALL)
         if workloads and entry.variant == "production":
