@@ -9,9 +9,7 @@ If FOLDER holds the package of an earlier run, that is timed.
 """
 
 import argparse
-import contextlib
 import copy
-import functools
 import importlib
 import statistics
 import subprocess
@@ -41,22 +39,35 @@ def optimize(folder: Path, tiny: bool) -> None:
         print(f"kettle {arguments[0]} took {time.perf_counter() - started:.0f} s.", flush=True)
 
 
-def with_liger(model):
-    """Liger replaces names in transformers' module, which the other models must not see."""
-    from liger_kernel.transformers import apply_liger_kernel_to_llama
+def patched(model, apply):
+    """A copy with `apply`, and a function that gives what calls it the same rotary embedding.
 
+    Liger and a package replace names in transformers' module, which the other models must not see.
+    """
+    model = copy.deepcopy(model)
     with mock.patch.dict(vars(modeling_llama)):
-        apply_liger_kernel_to_llama(model=model, fused_linear_cross_entropy=False)
+        apply(model)
         rotary = modeling_llama.apply_rotary_pos_emb
 
-    def call(*args, **kwargs):
-        before, modeling_llama.apply_rotary_pos_emb = modeling_llama.apply_rotary_pos_emb, rotary
-        try:
-            return model(*args, **kwargs)
-        finally:
-            modeling_llama.apply_rotary_pos_emb = before
+    def with_rotary(forward):
+        def call(*args, **kwargs):
+            before = modeling_llama.apply_rotary_pos_emb
+            modeling_llama.apply_rotary_pos_emb = rotary
+            try:
+                return forward(*args, **kwargs)
+            finally:
+                modeling_llama.apply_rotary_pos_emb = before
 
-    return call
+        return call
+
+    return model, with_rotary
+
+
+def with_liger(model):
+    from liger_kernel.transformers import apply_liger_kernel_to_llama as apply
+
+    model, with_rotary = patched(model, lambda m: apply(model=m, fused_linear_cross_entropy=False))
+    return with_rotary(model)
 
 
 def compiled(model):
@@ -66,6 +77,12 @@ def compiled(model):
 
     call.__code__ = call.__code__.replace()
     return torch.compile(call, dynamic=False)
+
+
+def warm_up(contenders, prompts) -> None:
+    for prompt in prompts:
+        for model in contenders.values():
+            model(prompt, logits_to_keep=1)
 
 
 def mean_ms(model, prompt) -> float:
@@ -82,23 +99,20 @@ def time_in_turns(contenders, prompt) -> None:
     times_ms = {name: [] for name in contenders}
     for number in range(1 + ROUNDS):
         for name in list(contenders)[:: -1 if number % 2 else 1]:
-            model, context = contenders[name]
-            with context():
-                model(prompt, logits_to_keep=1)
-                torch.get_device_module(DEVICE).synchronize()
-                times_ms[name] += [mean_ms(model, prompt)] if number else []
+            contenders[name](prompt, logits_to_keep=1)
+            torch.get_device_module(DEVICE).synchronize()
+            times_ms[name] += [mean_ms(contenders[name], prompt)] if number else []
     print(f"\n{len(prompt)} x {prompt.shape[1]} tokens: the median of {ROUNDS} rounds (quartiles)")
     for name, each in times_ms.items():
         low, middle, high = statistics.quantiles(each)
         print(f"  {name:24} {middle:6.2f} ms ({low:.2f} to {high:.2f})", flush=True)
 
 
-def compare_logits(original, ours, applied, prompt) -> None:
+def compare_logits(original, ours, prompt) -> None:
     """The same model in fp32 shows how much of a difference is bf16's own rounding."""
     expected = decode(original, prompt)
     exact = decode(copy.deepcopy(original).float(), prompt, expected)
-    with applied():
-        got = decode(ours, prompt, expected)
+    got = decode(ours, prompt, expected)
 
     def error(first, second):
         return max(float((a - b).norm() / b.norm()) for a, b in zip(first, second, strict=True))
@@ -124,32 +138,22 @@ def main() -> None:
     with ThreadPoolExecutor() as threads:
         optimized = threads.submit(optimize, given.out, given.tiny)
         model, prompts = model_and_prompts(given.tiny)
-        others = {"eager": model, "torch.compile": compiled(copy.deepcopy(model))}
+        contenders = {"eager": model, "torch.compile": compiled(copy.deepcopy(model))}
         if DEVICE == "cuda":
-            others["Liger"] = with_liger(copy.deepcopy(model))
-        for prompt in prompts:
-            for each in others.values():
-                each(prompt, logits_to_keep=1)
+            contenders["Liger"] = with_liger(model)
+        warm_up(contenders, prompts)
         optimized.result()
     sys.path.insert(0, str(given.out / "package"))
-    package, ours = importlib.import_module(PACKAGE), copy.deepcopy(model)
-    applied = functools.partial(applying, package, ours)
+    ours, with_rotary = patched(model, importlib.import_module(PACKAGE).apply)
+    contenders["ours"] = with_rotary(ours)
+    contenders["ours and torch.compile"] = with_rotary(compiled(ours))
+    compare_logits(model, contenders["ours"], prompts[1])
+    warm_up(contenders, prompts)
 
-    compare_logits(model, ours, applied, prompts[1])
-    contenders = {name: (each, contextlib.nullcontext) for name, each in others.items()}
-    contenders |= {"ours": (ours, applied), "ours and torch.compile": (compiled(ours), applied)}
     name = torch.cuda.get_device_name() if DEVICE == "cuda" else "CPU"
     print(f"\n{name}, PyTorch {torch.__version__}")
     for prompt in prompts:
         time_in_turns(contenders, prompt)
-
-
-@contextlib.contextmanager
-def applying(package, model):
-    """A package may replace a function too, which the other models must not see."""
-    package.apply(model)
-    yield
-    package.remove(model)
 
 
 if __name__ == "__main__":
