@@ -227,6 +227,27 @@ def test_a_wrapper_gives_way_to_what_it_wraps(tmp_path, monkeypatch):
     assert by_name(capture.left_out)["Wrapping"].reason == "nearly all of its time is in base"
 
 
+def scan(x):
+    return (x.cumsum(-1).sin() * x).cumsum(-1).tanh()
+
+
+def scan_for(layer, x):
+    return scan(x) * layer.scale
+
+
+class Scanning(nn.Module):
+    scale = 2
+
+    def forward(self, x):
+        return scan_for(self, x)
+
+
+def test_a_function_takes_the_place_of_a_caller_that_cannot_be_captured(tmp_path):
+    capture = kettle.capture_model(Scanning().eval(), torch.randn(64, 512), tmp_path)
+    assert "is a module" in by_name(capture.left_out)["scan_for"].reason
+    assert "scan" in by_name(capture.problems)
+
+
 def test_layers_that_differ_in_a_setting_stay_apart(tmp_path):
     layers = [Wrapping(nn.LeakyReLU(slope)) for slope in (0.1, 0.2, 0.1)]
     capture = kettle.capture_model(nn.Sequential(*layers).eval(), 3 * torch.randn(4, 8), tmp_path)

@@ -108,6 +108,17 @@ def test_a_layer_with_experts_is_captured_with_the_librarys_own_code(tmp_path):
     assert "MixtralDecoderLayer" in {each.name for each in capture.problems}
 
 
+def test_a_mambas_scan_is_captured_as_a_function(judge, tmp_path):
+    hf = pytest.importorskip("transformers")
+    config = hf.MambaConfig(hidden_size=32, num_hidden_layers=2, vocab_size=99)
+    capture = kettle.capture_model(
+        hf.MambaModel(config).eval(), torch.randint(99, (1, 32)), tmp_path
+    )
+    [scan] = [each for each in capture.problems if "scan" in each.name]
+    judge.take_up(find_problem(str(scan.file_in(tmp_path))), JudgeOptions(target="cpu"))
+    assert judge.lint().findings == []
+
+
 def test_a_llama_of_transformers_is_captured_with_its_cache(judge, tmp_path):
     hf = pytest.importorskip("transformers")
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 3, "vocab_size": 99}

@@ -121,6 +121,7 @@ class _Ranking:
         self._reasons = {part: why for part in uses if (why := self._ruled_out(part))}
         count_parts_work(live, {p: use for p, use in uses.items() if p not in self._reasons})
         self._written: dict[Part, dict[str, Any]] = {}
+        self._failed: set[Part] = set()
 
     def _inner(self, part: Part) -> list[Part]:
         """The parts of several operators that run nowhere else."""
@@ -139,20 +140,21 @@ class _Ranking:
 
     def _ruled_out(self, part: Part) -> str | None:
         use = self._uses[part]
-        around = (use.always_inside or set()).intersection(self._uses) - self._stacks
         if part in self._stacks:
             return "it is a stack of equal layers, which are ranked in its place"
         if use.time_us < _LEAST_SHARE * self._total_us:
             return f"it takes under {_LEAST_SHARE:.0%} of the time"
         if use.operators == 1 and use.inside.intersection(self._uses) - self._stacks:
             return "it is one PyTorch operator, and is ranked with the layer that calls it"
-        if part.definition is nn.Sequential:
-            callers = [p for p in around if use.time_us > _MOST * self._uses[p].time_us]
-        else:
-            callers = [p for p in around if not (p.layers or part.layers)]
-        if callers:
-            return f"it is ranked with {min(each.name for each in callers)}, which calls it"
         return None
+
+    def _callers(self, part: Part) -> list[Part]:
+        """Those that stand for it, unless they cannot be captured."""
+        use = self._uses[part]
+        around = (use.always_inside or set()).intersection(self._uses) - self._stacks
+        if part.definition is nn.Sequential:
+            return [p for p in around if use.time_us > _MOST * self._uses[p].time_us]
+        return [p for p in around if not (p.layers or part.layers)]
 
     def _floor_us(self, part: Part) -> float | None:
         shapes = self._uses[part].shapes.values()
@@ -193,8 +195,14 @@ class _Ranking:
         ranked = sorted(self._uses.keys() - self._reasons.keys(), key=self._gain_us, reverse=True)
         names: dict[Part, str] = {}
 
+        def callers(part: Part) -> list[str]:
+            return [each.name for each in self._callers(part) if each not in self._failed]
+
+        def is_open(part: Part) -> bool:
+            return not (part in self._written or part in self._reasons or callers(part))
+
         def settle(part: Part) -> bool:
-            if part in self._written or part in self._reasons:
+            if not is_open(part):
                 return part in self._written
             nearly_us = _NEARLY_ALL * self._uses[part].time_us
             cores = [p for p in self._inner(part) if self._uses[p].time_us >= nearly_us]
@@ -210,8 +218,11 @@ class _Ranking:
                 self._write(part, names[part], folder)
             return part in self._written
 
+        while first := next(filter(is_open, ranked), None):
+            settle(first)
         for part in ranked:
-            settle(part)
+            if part not in self._written and part not in self._reasons:
+                self._reasons[part] = f"it is ranked with {min(callers(part))}, which calls it"
         written = [part for part in ranked if part in self._written]
         return [
             CapturedProblem(
@@ -229,6 +240,7 @@ class _Ranking:
             )
         except Uncapturable as error:
             self._reasons[part] = f"it cannot be captured: {error}"
+            self._failed.add(part)
             return
         self._written[part] = {
             "problem": name,

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from kettle.capture.calls import CallArguments
 from kettle.capture.drawing import span_of
+from kettle.capture.functions import function_of
 from kettle.capture.measuring import OperatorLog
 from kettle.capture.source import Uncapturable
 from kettle.judge.compare import TOLERANCES
@@ -137,6 +138,8 @@ def _key(path: str) -> str:
 
 
 def _by_name(function: Callable[..., Any], arguments: CallArguments) -> dict[str, Any] | list[Any]:
+    if isinstance(function, nn.Module):
+        function = function_of(function) or function
     parameters = list(inspect.signature(function).parameters.values())[: len(arguments.args)]
     names = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
     if len(names) == len(arguments.args):
