@@ -27,7 +27,9 @@ class SettingChooser:
             draw = random.Random(0).randrange
             drawn = [tuple(map(draw, shape)) for _ in range(_WHOLE_GRID)]
         self._pool = list(filter(self._allows, drawn))
-        self.usual_budget = max(size * len(self._pool) // len(drawn) // 4, _FEWEST)
+        self.allowed = size * len(self._pool) // len(drawn)
+        """How many settings there are. Of a large grid it is an estimate."""
+        self.usual_budget = max(self.allowed // 4, _FEWEST)
         """A quarter of the settings that are allowed, unless there are few."""
 
     def next(

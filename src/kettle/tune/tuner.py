@@ -107,7 +107,8 @@ class Tuner:
                     return
                 setting, screening = flight.finished()
                 number = len(self._records) + len(self._unjudged) + 1
-                label = "start" if setting == start else f"{number}/{self._budget}"
+                most = min(self._budget, max(self._chooser.allowed, number))
+                label = "start" if setting == start else f"{number}/{most}"
                 self._take(setting, _judged(screening) if setting == start else screening, label)
 
     def _next(self, pending: list[Setting]) -> Setting | None:
