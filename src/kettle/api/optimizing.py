@@ -16,6 +16,8 @@ from kettle.record.bench import Backend
 from kettle.record.errors import usage_error, writing
 from kettle.record.folder import RunFolder
 from kettle.record.replacing import replace_file
+from kettle.record.speedup import Basis
+from kettle.report.pages import render_trace
 from kettle.report.search_page import write_search_page
 from kettle.search.episodes import SearchEpisodes
 from kettle.search.result import SearchResult
@@ -74,8 +76,11 @@ def optimize(
         if searcher.steps:
             say(f"Resuming, with {len(searcher.history.evaluations):,} evaluations made.")
         result = searcher.conclude(searcher.search(lambda: [e.provider.close() for e in limiters]))
-        replace_file(out / "result.json", result.model_dump_json(indent=2).encode())
+        replace_file(folder.search_result, result.model_dump_json(indent=2).encode())
         if result.code is not None:
             replace_file(out / "best.py", result.code.encode())
-        write_search_page(folder, task, searcher.history, [*searcher.steps.values()], result)
+        for episode in searcher.steps.values():
+            trace = render_trace(episode, basis=Basis(settings.clock))
+            replace_file(folder.page(episode.name), trace.encode())
+        write_search_page(folder, folder)
     return result

@@ -22,6 +22,10 @@ class RunFolder:
         return self.root / "report" / "search.html"
 
     @property
+    def search_result(self) -> Path:
+        return self.root / "result.json"
+
+    @property
     def plan(self) -> Path:
         return self.root / "sweep.json"
 

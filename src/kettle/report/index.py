@@ -21,7 +21,7 @@ from kettle.score.tables import COMPARED
 _MAX_PLAIN_LINKS = 200
 
 
-def render_index(run: Run, name: str) -> str:
+def render_index(run: Run, name: str, is_search: bool = False) -> str:
     settings = arrange(run.rows)
     scores = score_run(run) if run.names else None
     costs = [row.cost_usd for row in run.rows if row.cost_usd is not None]
@@ -29,6 +29,7 @@ def render_index(run: Run, name: str) -> str:
     return render(
         "index.html",
         name=name,
+        is_search=is_search,
         run=run,
         settings=settings,
         models=len({row.model for setting in settings for row in setting.rows}),

@@ -20,6 +20,7 @@ from kettle.record.summary import Summary, summarize
 from kettle.record.verdict import Status
 from kettle.report.index import render_index
 from kettle.report.rendering import edition, render, script_of
+from kettle.report.search_page import write_search_page
 from kettle.report.trace import turn_views
 from kettle.report.wall_clock import wall_clock_parts
 from kettle.score.run import page_prefix, read_runs
@@ -73,7 +74,8 @@ def write_report(
     with _writing():
         run = read_runs(folders, pages, basis)
         title = " vs ".join(run.names) or folders[0].root.resolve().name
-        replace_file(out.index, render_index(run, title).encode())
+        is_search = len(folders) == 1 and not run.unreadable and write_search_page(folders[0], out)
+        replace_file(out.index, render_index(run, title, is_search).encode())
     # An episode that was taken out of the record must not be published.
     for name in present - {run.page(row) for row in run.rows if row.outcome != NOT_BEGUN}:
         with suppress(OSError):

@@ -1,12 +1,14 @@
 """The page of a search: its progress, its tree, and what each kernel changed."""
 
+import contextlib
 import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from kettle.record.bench import Task
+from pydantic import ValidationError
+
 from kettle.record.episode import Episode
 from kettle.record.folder import RunFolder
 from kettle.record.replacing import replace_file
@@ -14,11 +16,11 @@ from kettle.record.speedup import Basis
 from kettle.record.units import format_prefixed
 from kettle.report.axes import Axis, log_axis, tick_label
 from kettle.report.charts import FRAME
-from kettle.report.pages import render_trace
 from kettle.report.rendering import render, script_of
 from kettle.report.trace import CodeDiff, code_diff
 from kettle.search.history import History, Kernel
 from kettle.search.result import SearchResult
+from kettle.search.store import read_state, read_steps, spent_on
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = FRAME
 
@@ -41,28 +43,50 @@ class TreeRow:
     leads_to_winner: bool
 
 
-def write_search_page(
-    folder: RunFolder, task: Task, history: History, episodes: list[Episode], result: SearchResult
-) -> None:
-    """With each episode's own page. Raises OSError."""
-    basis = Basis(result.clock)
-    for episode in episodes:
-        replace_file(folder.page(episode.name), render_trace(episode, basis=basis).encode())
+@dataclass(frozen=True)
+class _Used:
+    evaluations: int
+    episodes: int
+    tokens: int | None
+    cost_usd: float | None
+    seconds: float
+
+
+def write_search_page(folder: RunFolder, out: RunFolder) -> bool:
+    """From the record, of a search that may still be running. False where there is none."""
+    if not ((state := read_state(folder)) and (episodes := read_steps(folder))):
+        return False
+    searching = [e for e in episodes if e.header.step and e.header.step.kind != "final"]
+    history, (tokens, cost_usd) = History(state.clock, searching), spent_on(episodes)
     counts = range(1, len(history.evaluations) + 1)
     plots = [_plot("Evaluations", counts, tick_label, history)]
-    if result.cost_usd:
+    if cost_usd:
         plots.append(_plot("Cost", _costs_usd(history, episodes), "${:g}".format, history))
+    result = _result(folder, history)
+    best = history.kernels.get(result.best or "") if result else next(iter(history.ranked()), None)
     page = render(
         "search.html",
-        task=task,
-        basis=basis,
+        task=episodes[0].header.task,
+        basis=Basis(state.clock),
         result=result,
+        best=best,
+        used=_Used(len(counts), len(searching), tokens and tokens.total, cost_usd, state.seconds),
         plots=list(filter(None, plots)),
         frame=FRAME,
-        rows=list(_tree(history, history.kernels.get(result.best or ""))),
+        rows=list(_tree(history, best)),
         script=script_of("trace"),
     )
-    replace_file(folder.search_page, page.encode())
+    replace_file(out.search_page, page.encode())
+    return True
+
+
+def _result(folder: RunFolder, history: History) -> SearchResult | None:
+    """None too where the search has gone on since."""
+    with contextlib.suppress(FileNotFoundError, ValidationError):
+        result = SearchResult.model_validate_json(folder.search_result.read_bytes())
+        if result.evaluations == len(history.evaluations):
+            return result
+    return None
 
 
 def _costs_usd(history: History, episodes: list[Episode]) -> list[float]:

@@ -21,7 +21,7 @@ from kettle.record.speedup import DEFAULT_BASIS, Basis
 from kettle.report.pages import write_report
 from kettle.report.rendering import script_of
 
-_PAGE = re.compile(r"/(index\.html|episodes/[^/\0]+\.html)")
+_PAGE = re.compile(r"/(index\.html|search\.html|episodes/[^/\0]+\.html)")
 _HOST = re.compile(r"(?:\[(.+)\]|([^:]+))(?::\d*)?")
 _PAUSE_S = 1.0
 _REST_PER_WORK = 4

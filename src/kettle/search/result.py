@@ -12,7 +12,7 @@ from kettle.record.verdict import Clock, Status, Verdict
 StopReason = Literal["evaluations", "time", "cost", "plateau", "floor", "no_model", "fault"]
 
 _REASONS: dict[StopReason, str] = {
-    "evaluations": "its evaluations were spent",
+    "evaluations": "its budget of evaluations was spent",
     "time": "its time was up",
     "cost": "its money was spent",
     "plateau": "it found no more gains",
@@ -37,6 +37,8 @@ class SearchResult(Record):
     """From `verdict`."""
     start_verdict: Verdict | None = None
     evaluations: int
+    tool_calls: int = 0
+    """The evaluations, and the calls that gave no verdict."""
     episodes: int
     tokens: int | None = None
     cost_usd: float | None = None
@@ -61,9 +63,12 @@ class SearchResult(Record):
 
     def __str__(self) -> str:
         cost = "" if self.cost_usd is None else f", for ${self.cost_usd:,.2f}"
+        others = self.tool_calls - self.evaluations
         lines = [
             self.why_stopped,
-            f"Evaluations: {self.evaluations:,}, in {self.episodes:,} episodes and "
+            f"Evaluations: {self.evaluations:,}"
+            + f", and {others:,} more tool call{'s' * (others > 1)} with no verdict" * (others > 0)
+            + f", in {self.episodes:,} episode{'s' * (self.episodes != 1)} and "
             f"{format_s(self.seconds)}{cost}.",
         ]
         if self.start_verdict:

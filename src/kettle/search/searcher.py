@@ -24,7 +24,7 @@ from kettle.search.history import History, Kernel
 from kettle.search.policy import Move
 from kettle.search.result import SearchResult, StopReason
 from kettle.search.settings import SearchSettings
-from kettle.search.store import open_state, read_steps
+from kettle.search.store import open_state, read_steps, spent_on
 
 _MOST_FAULTS_IN_A_ROW = 3
 _JUDGE = ""
@@ -48,9 +48,8 @@ class Searcher:
             raise usage_error("The device's clock needs a GPU; leave out --clock.")
         terms: dict[str, object] = {"problem": task.source, "device": task.device, "start": start}
         terms["choice of the judge's options"] = plan.judge.model_dump(exclude_defaults=True)
-        terms["clock"] = settings.clock
         seed = secret_seed() if plan.judge.seed is None else plan.judge.seed
-        self._state = open_state(episodes.folder, terms, seed)
+        self._state = open_state(episodes.folder, terms, settings.clock, seed)
         judge = plan.judge.model_copy(update={"seed": derive_seed(self._state.seed, "search")})
         self._episodes = replace(episodes, plan=plan.model_copy(update={"judge": judge}))
         self._proposers = proposers
@@ -110,6 +109,7 @@ class Searcher:
             speedup=speedup.value if isinstance(speedup, Speedup) else None,
             start_verdict=start_verdict,
             evaluations=len(self.history.evaluations),
+            tool_calls=sum(each.tool_calls for each in self._searching()),
             episodes=len(self._searching()),
             tokens=tokens.total if tokens else None,
             cost_usd=cost_usd,
@@ -124,14 +124,7 @@ class Searcher:
         )
 
     def spent(self) -> tuple[Tokens | None, float | None]:
-        """The cost is None unless every reply has a price."""
-        paid = [e for e in self.steps.values() if e.turns and not e.header.agent.replay]
-        counts = [tokens for each in paid if (tokens := each.tokens)]
-        costs = [cost_usd for each in paid if (cost_usd := each.cost_usd) is not None]
-        return (
-            sum(counts, Tokens()) if counts else None,
-            sum(costs) if costs and len(costs) == len(paid) else None,
-        )
+        return spent_on(self.steps.values())
 
     @property
     def fault(self) -> str:
