@@ -106,6 +106,13 @@ def time_in_turns(contenders, prompt) -> None:
     for name, each in times_ms.items():
         low, middle, high = statistics.quantiles(each)
         print(f"  {name:24} {middle:6.2f} ms ({low:.2f} to {high:.2f})", flush=True)
+    others = [name for name in times_ms if not name.startswith("ours")]
+    fastest = min(others, key=lambda name: statistics.median(times_ms[name]))
+    for ours, other in (("ours", fastest), ("ours and torch.compile", "torch.compile")):
+        if ours in times_ms:
+            ratios = [b / a for a, b in zip(times_ms[ours], times_ms[other], strict=True)]
+            low, middle, high = statistics.quantiles(ratios)
+            print(f"  {other} over {ours}: {middle:.3f} ({low:.3f} to {high:.3f})", flush=True)
 
 
 def compare_logits(original, ours, prompt) -> None:
