@@ -1,18 +1,23 @@
 """A package at work, in the hands of a user's model."""
 
 import copy
+import importlib.metadata
 import json
+import os
 import subprocess
 import sys
+import tomllib
 import unittest
+import venv
 
 import pytest
 import torch
+from packaging.requirements import Requirement
 from torch import nn
 from typer.testing import CliRunner
 
 from kettle.cli.main import app
-from kettle.package.writing import check_name, put_in_place, run_tests
+from kettle.package.writing import check_name, put_in_place
 from kettle.record.errors import StatusError
 from tests.package.conftest import import_package
 
@@ -225,12 +230,42 @@ def test_hugging_faces_loader_takes_the_folder(packed):
     assert calls(package) == 2
 
 
+def new_environment(folder, requirements):
+    """It has links to these distributions and to what they require, and nothing else."""
+    venv.create(folder, symlinks=True)
+    [site], pending, seen = folder.glob("lib/*/site-packages"), list(requirements), set()
+    for needed in map(Requirement, pending):
+        if needed.name not in seen and (not needed.marker or needed.marker.evaluate({"extra": ""})):
+            seen.add(needed.name)
+            found = importlib.metadata.distribution(needed.name)
+            pending += found.requires or ()
+            for top in {each.parts[0] for each in found.files} - {"..", *os.listdir(site)}:
+                (site / top).symlink_to(found.locate_file(top))
+    return folder / "bin/python"
+
+
 @pytest.mark.slow
-def test_pip_installs_it_and_its_test_passes_without_kettle(packed, tmp_path):
-    put_in_place(packed[1], tmp_path / "source")
-    install = ["install", "--no-deps", "--no-build-isolation", "--target", tmp_path / "site"]
-    subprocess.run([sys.executable, "-m", "pip", "-q", *install, tmp_path / "source"], check=True)
-    run_tests(tmp_path / "site", "fast_affine", gpu=False, memory_bytes=16 << 30)
+def test_it_installs_and_passes_its_test_in_a_new_environment_without_kettle(tmp_path):
+    for name, text in {"affine.py": PROBLEM, "mine.py": CANDIDATE, **BESIDE}.items():
+        (tmp_path / name).write_text(text)
+    files, out = [str(tmp_path / name) for name in ("affine.py", "mine.py")], tmp_path / "out"
+    flags = ["--out", str(out), "--target", "cpu", "--no-timing"]
+    done = CliRunner().invoke(app, ["package", *files, *flags])
+    assert done.exit_code == 0, done.output
+    project = tomllib.loads((out / "pyproject.toml").read_text())["project"]
+    python = new_environment(tmp_path / "new", project["dependencies"])
+
+    def run(*command):
+        no_compiler = {"PATH": "/nowhere", "HOME": str(tmp_path)}
+        return subprocess.run(
+            command, cwd=python.parent, env=no_compiler, capture_output=True, text=True
+        )
+
+    install = ["install", "--no-index", "--no-build-isolation", out]
+    subprocess.run([sys.executable, "-m", "pip", "-q", "--python", python, *install], check=True)
+    assert "No module named 'kettle'" in run(python, "-c", "import kettle").stderr
+    tested = run(python, "-m", "fast_affine.test")
+    assert tested.returncode == 0 and "Ran 6 tests" in tested.stderr, tested.stderr
 
 
 def test_its_test_fails_if_the_kernel_is_wrong(packed, tmp_path):

@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from torch.utils import cpp_extension
+
 import kettle
 from kettle.build.builder import BuildResult
 from kettle.build.spec import ExtensionSpec
-from kettle.judge.extensions import Extensions, cpp_extension
+from kettle.judge.extensions import Extensions
 from kettle.judge.standalone_job import BuiltExtension, Staging
 from kettle.record.errors import StatusError
 from kettle.record.verdict import Status
@@ -88,7 +90,7 @@ class OwnFiles:
         self._opened |= {str(getattr(each, "__dict__", {}).get("__file__")) for each in new}
 
     def write(self, folder: Path, leave_out: list[str | None]) -> None:
-        installed = [sys.prefix, sys.base_prefix, Path(kettle.__file__).parent, Path.cwd()]
+        installed = [sys.prefix, sys.base_prefix, os.path.dirname(kettle.__file__), os.getcwd()]
         for path in map(Path, self._opened.difference(leave_out)):
             home = next(filter(path.is_relative_to, self._folders), None)
             foreign = {"__pycache__", "site-packages", "dist-packages"}.intersection(path.parts)

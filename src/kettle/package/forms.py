@@ -27,7 +27,7 @@ def is_simple(value: object) -> bool:
 
 
 def order_of(tensor: Tensor) -> tuple[int, ...]:
-    return tuple(sorted(range(tensor.dim()), key=lambda dim: -tensor.stride(dim)))
+    return tuple(sorted(range(tensor.dim()), key=lambda dim: -tensor.stride()[dim]))
 
 
 def copied(inputs: Any) -> Any:

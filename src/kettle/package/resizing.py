@@ -14,7 +14,7 @@ Shapes = Sequence[tuple[int, Sequence[int], Sequence[int]]]
 def resized(inputs: Any, shapes: Shapes) -> Any:
     """Tensors are cut short or repeated, so indices and masks keep values that they had."""
     tensors = list(input_tensors([inputs]).values())
-    wanted = {id(tensors[place]): (shape, order) for place, shape, order in shapes}
+    wanted = {id(tensors[place]): (list(shape), list(order)) for place, shape, order in shapes}
 
     def change(tensor: torch.Tensor) -> torch.Tensor:
         if id(tensor) not in wanted:

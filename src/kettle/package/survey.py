@@ -192,7 +192,7 @@ class KernelSurvey:
             layer_part=self._layer_part,
             training=reference.training,
             either_mode=all(map(self._is_same_in_other_mode, examples)),
-            slots=tuple((names.index(source), *rest) for source, *rest in built.slots),
+            slots=tuple((names.index(slot[0]), *slot[1:]) for slot in built.slots),
             keeps_edits=job.staging.strategy is Strategy.KEEP_EDITS,
             gradients=job.backward and self._can_learn(examples[0]),
             any_stream=False,

@@ -134,7 +134,7 @@ def _requirements(kernels: Sequence[Path], builds: bool) -> list[str]:
 def run_tests(root: Path, name: str, gpu: bool, memory_bytes: int) -> None:
     """As a user would, with kettle out of reach. Raises StatusError if one fails."""
     with scratch() as work:
-        command = [sys.executable, "-B", "-P", "-c", _WITHOUT_KETTLE, root, f"{name}.test"]
+        command = [sys.executable, "-B", "-P", "-c", _WITHOUT_KETTLE, str(root), f"{name}.test"]
         settings = {"HOME": str(work)} | ({} if gpu else {"CUDA_VISIBLE_DEVICES": ""})
         done = run_confined(
             command, work, _TEST_TIMEOUT_S, settings, gpu=gpu, memory_bytes=memory_bytes
