@@ -2,8 +2,9 @@
 
     python -m benchmarks.format_loading CHECKOUT... [--judge-gb N] [--jobs N]
 
-A problem loads if it is imported and the inputs of all its workloads are drawn. Where those of
-the smallest take at most `--judge-gb`, its reference is also judged there as a candidate.
+A problem loads if it is imported and its inputs are drawn: the shapes of every workload, and the
+values of the smallest. Where those take at most `--judge-gb`, its reference is also judged there
+as a candidate.
 """
 
 import argparse
@@ -26,11 +27,13 @@ from kettle.record.errors import StatusError
 def load(source: ProblemSource) -> tuple[str, int]:
     """The smallest workload, and the bytes of its inputs."""
     problem = Problem(source)
-    sizes_bytes = {}
-    for name in problem.workloads:
-        inputs = problem.at(name).inputs(Sizes(), 0, torch.device("meta"), torch.float32)
-        sizes_bytes[name] = sum(each.nbytes for each in tensors_in(inputs))
-    return min(sizes_bytes.items(), key=lambda each: each[1])
+
+    def size_bytes(name: str, device: str) -> int:
+        inputs = problem.at(name).inputs(Sizes(), 0, torch.device(device), torch.float32)
+        return sum(each.nbytes for each in tensors_in(inputs))
+
+    smallest = min(problem.workloads, key=lambda name: size_bytes(name, "meta"))
+    return smallest, size_bytes(smallest, "cpu")
 
 
 def group_of(source: ProblemSource, checkout: Path) -> str:

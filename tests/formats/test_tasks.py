@@ -1,7 +1,11 @@
 """GPU MODE's tasks and submissions, judged."""
 
 import pytest
+import torch
 
+from kettle.problems.loading import Problem
+from kettle.problems.sizes import Sizes
+from kettle.problems.source import find_problem
 from tests.formats import files
 
 SUBMISSION = """
@@ -68,3 +72,11 @@ def test_a_checker_of_properties_replaces_the_comparison(check, tmp_path):
     verdict = check(task, submission.format("-x.sqrt()"), allow_pytorch=True)
     assert verdict.status == "correct", verdict.message
     assert "it is no root" in check(task, submission.format("x"), allow_pytorch=True).message
+
+
+def test_a_task_is_sized_without_memory(tmp_path):
+    task = files.task(tmp_path, benchmarks=[{"size": 10**12, "seed": 2}])
+    [data] = Problem(find_problem(str(task))).inputs(
+        Sizes(), 0, torch.device("meta"), torch.float32
+    )
+    assert data[0].shape == (10**12, 33)

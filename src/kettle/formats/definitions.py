@@ -69,7 +69,7 @@ def translate_definition(path: Path, text: str) -> Translation:
     _require_usable(definition)
     listed = _read_workloads(path, definition)
     root = _blob_root(path.parent, listed)
-    workloads = by_sizes((each.axes, _with_files(each, root)) for each in listed)
+    workloads = by_sizes((_sizes(each, definition), _with_files(each, root)) for each in listed)
     is_sampling = definition.op_type == "sampling"
     untimed = distribution_workload(definition) if is_sampling else {}
     signature = definition.model_dump(include=set(Signature.model_fields), exclude_defaults=True)
@@ -107,6 +107,11 @@ def _require_usable(definition: Definition) -> None:
             f"{definition.name} packs fp8 values and their scales into one int8 tensor, which "
             "only FlashInfer-Bench's own evaluator for it can fill."
         )
+
+
+def _sizes(workload: DefinitionWorkload, definition: Definition) -> dict[str, int]:
+    """In the definition's order, so that a workload's name does not depend on how it was saved."""
+    return {name: workload.axes[name] for name in definition.axes if name in workload.axes}
 
 
 def _can_be_argument(name: str) -> bool:

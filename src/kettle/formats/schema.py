@@ -20,7 +20,6 @@ Name = Annotated[str, Field(min_length=1, max_length=1000)]
 
 M = TypeVar("M", bound=Record)
 
-_COMPILED = {"cuda", "cpp", "cuda_cpp", "cutlass", "cudnn", "cublas"}
 _LIBRARIES = {"python", "pytorch", "cudnn", "cudnn_frontend", "cublas"}
 _PACKAGES = {
     "cutile": ("cuda.tile", "cuda-tile"),
@@ -34,7 +33,7 @@ def parsed(model: type[M], text: str, what: str) -> M:
     try:
         return model.model_validate_json(text)
     except ValidationError as error:
-        raise usage_error(f"{what} is not valid: {describe_errors(error, 'the file')}") from None
+        raise usage_error(f"{what} is not valid: {describe_errors(error, 'the text')}") from None
 
 
 class DefinitionAxis(Record):
@@ -193,7 +192,7 @@ class SolutionSpec(Record):
 
     @property
     def is_compiled(self) -> bool:
-        return bool(self.all_languages & _COMPILED)
+        return self.entry_file.suffix != ".py"
 
     @property
     def uses_tvm_ffi(self) -> bool:

@@ -57,27 +57,36 @@ class _PoisonedEmpties(TorchFunctionMode):
         return result
 
 
-class _CudaMeansCpu(TorchFunctionMode):
+class _CudaMeans(TorchFunctionMode):
+    def __init__(self, device: str) -> None:
+        super().__init__()
+        self._device = device
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is Tensor.cuda:
-            return args[0]
-        args, kwargs = tree_map(_cpu_for_cuda, (args, kwargs or {}))
+            return args[0].to(self._device)
+        args, kwargs = tree_map(self._replaced, (args, kwargs or {}))
         return func(*args, **kwargs)
 
+    def _replaced(self, value: Any) -> Any:
+        is_cuda = isinstance(value, str | torch.device) and str(value).startswith("cuda")
+        return self._device if is_cuda else value
 
-def _cpu_for_cuda(value: Any) -> Any:
-    is_cuda = isinstance(value, str | torch.device) and str(value).startswith("cuda")
-    return "cpu" if is_cuda else value
+
+class _CpuGenerator(torch.Generator):
+    """A class, since what torch imports meanwhile uses the name in annotations."""
+
+    def __new__(cls, device: object = "cpu") -> "_CpuGenerator":
+        return super().__new__(cls)
 
 
 @contextlib.contextmanager
-def _on_any_target() -> Iterator[None]:
-    """Tasks name the GPU outright, and can still be tried on the CPU."""
-    if torch.cuda.is_initialized():
+def _on_any_target(shapes_only: bool = False) -> Iterator[None]:
+    """Tasks name the GPU outright, and can still be tried on the CPU, or sized without memory."""
+    if torch.cuda.is_initialized() and not shapes_only:
         yield
         return
-    real = torch.Generator
-    with _CudaMeansCpu(), mock.patch("torch.Generator", lambda device="cpu": real("cpu")):
+    with _CudaMeans("meta" if shapes_only else "cpu"), mock.patch("torch.Generator", _CpuGenerator):
         yield
 
 
@@ -94,7 +103,10 @@ class TaskBenchmark(Benchmark):
 
     def generate_input(self, arguments: WorkloadValues) -> Any:
         seed = {"seed": random.randrange(_SEEDS)} if "seed" in arguments else {}
-        with torch.device("cpu"), _on_any_target(), _PoisonedEmpties():
+        shapes_only = torch.get_default_device().type == "meta"
+        # It was written for a process whose default device is the CPU.
+        default = torch.device("meta" if shapes_only else "cpu")
+        with default, _on_any_target(shapes_only), _PoisonedEmpties():
             return self._reference.generate_input(**{**arguments, **seed})
 
     def ref_kernel(self, data: Any) -> Any:
