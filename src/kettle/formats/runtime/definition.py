@@ -7,12 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from safetensors import safe_open
 from torch import Tensor
 
 from kettle.formats.runtime import random_inputs, rules, sampling, stand_ins
 from kettle.formats.runtime.benchmark import Benchmark, WorkloadValues
 from kettle.formats.schema import SOL, DefinitionTensor, DefinitionWorkload, Signature, Suite
-from kettle.record.errors import missing_extra, usage_error
+from kettle.record.errors import usage_error
 from kettle.record.verdict import BenchmarkAnswer
 
 Axes = dict[str, int]
@@ -135,10 +136,6 @@ class DefinitionBenchmark(Benchmark):
         return axes
 
     def _load(self, file: str, key: str, spec: DefinitionTensor, shape: list[int] | None) -> Any:
-        try:
-            from safetensors import safe_open
-        except ImportError:
-            raise missing_extra("safetensors", "formats") from None
         # On a server it lies beside the problem. Elsewhere the dataset is on the import path.
         places = (os.path.join(folder, file) for folder in (self._folder, *reversed(sys.path)))
         path = next(filter(os.path.isfile, places), file)
