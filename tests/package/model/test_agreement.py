@@ -1,5 +1,3 @@
-import contextlib
-
 import pytest
 import torch
 from torch import nn
@@ -31,7 +29,7 @@ def judged():
     model = Deep().bfloat16()
     arguments = CallArguments((torch.randn(16, 32).bfloat16(),), {"cache": []})
     call = RecordedCall(arguments, None, name="one")
-    original = OriginalOutputs(LiveModel(model, [call], []), contextlib.nullcontext)
+    original = OriginalOutputs(LiveModel(model, [call], []))
 
     def compare(**methods):
         (changed := type("Changed", (Deep,), methods)()).weights = model.weights

@@ -1,11 +1,10 @@
 """Whether a model's outputs are still those of the original, but for rounding."""
 
 import contextlib
-import functools
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +21,7 @@ from kettle.record.optimized import Agreement
 from kettle.runtime.checks import relative_error
 
 # Two results that are equally exact lie 1.4 times as far apart as each does from the truth.
-_ROUNDINGS = 3
+_ROUNDINGS, _MOST_ERROR = 3, 0.2
 _WIDER = {torch.bfloat16: torch.float32, torch.float16: torch.float32, torch.float32: torch.float64}
 Outputs = dict[str, Tensor]
 
@@ -41,14 +40,12 @@ def outputs_of(module: nn.Module, call: RecordedCall) -> Outputs:
 
 
 class OriginalOutputs:
-    def __init__(
-        self, live: LiveModel, as_it_was: Callable[[], contextlib.AbstractContextManager[object]]
-    ) -> None:
-        """`as_it_was` takes all kernels out of the model for a while."""
-        self._live, self._as_it_was = live, as_it_was
+    def __init__(self, live: LiveModel) -> None:
+        self._live = live
         self._expected = {
             call.name: outputs_of(live.model.get_submodule(call.path), call) for call in live.calls
         }
+        self._rounding = self._measure_rounding()
 
     def compare(self, call: RecordedCall, got: Outputs) -> list[Agreement]:
         """For each output. Raises OutputsDiffer."""
@@ -61,15 +58,13 @@ class OriginalOutputs:
                 raise OutputsDiffer(f"{path} becomes {ours.dtype} {list(ours.shape)}")
             error = self._distance(ours, theirs)
             dtype = call.autocast[1] if call.autocast else theirs.dtype
-            limit = TOLERANCES[precision_name(dtype) or "fp32"]
-            if error > limit:
-                limit = max(limit, _ROUNDINGS * self._rounding[path])
+            tolerance = TOLERANCES[precision_name(dtype) or "fp32"]
+            limit = max(tolerance, min(_ROUNDINGS * self._rounding[path], _MOST_ERROR))
             output = f"{path} of the call {call.name}"
             found.append(Agreement(output=output, error=error, limit=limit))
         return found
 
-    @functools.cached_property
-    def _rounding(self) -> defaultdict[str, float]:
+    def _measure_rounding(self) -> defaultdict[str, float]:
         """How far each output lies from that of the same model in a higher precision."""
         found: defaultdict[str, float] = defaultdict(float)
         model = self._live.model
@@ -80,13 +75,12 @@ class OriginalOutputs:
             given = [call.arguments.args, call.arguments.kwargs]
             arguments = CallArguments(*map_inputs(precise.widened, given))
             # Without that figure the plain tolerance holds, which is the stricter.
-            with contextlib.suppress(Exception), self._as_it_was():
+            with contextlib.suppress(Exception):
                 module = model.get_submodule(call.path)
                 with precise:
                     exact = outputs_of(module, replace(call, arguments=arguments, autocast=None))
                 for path, ours in self._expected[call.name].items():
-                    if (distance := self._distance(ours, exact[path])) < 1:
-                        found[path] = max(found[path], distance)
+                    found[path] = max(found[path], self._distance(ours, exact[path]))
         return found
 
     def _distance(self, got: Tensor, expected: Tensor) -> float:
@@ -110,6 +104,7 @@ class _HigherPrecision(OperatorWatcher):
         return self._wide if value is self._narrow else value
 
     def watch(self, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if not func.is_view:
+        # What is written to a copy would be lost.
+        if not (func.is_view or func._schema.is_mutable):
             args, kwargs = tree_map(self.widened, (args, kwargs))
         return func(*args, **kwargs)

@@ -28,6 +28,8 @@ def describe_optimized(result: OptimizedModel, package: Path) -> str:
         ]
     if others := [each for each in result.parts if each.left_out]:
         lines += ["", "Left out:", *(f"  {each.problem}: {each.left_out}." for each in others)]
+    if notes := [f"  {each.problem}: {note}" for each in result.parts for note in each.notes]:
+        lines += ["", "Notes:", *notes]
     if result.package:
         name = result.package
         # pip takes a bare name for one in its index.

@@ -38,8 +38,7 @@ class ModelTrials:
         self._device = CudaTarget().facts() if self._on_gpu else CpuTarget.facts()
         self._counts = {call.name: call.count for call in live.calls}
         self._placements: dict[Kernel, Placement] = {}
-        self._in_model: Sequence[Kernel] = ()
-        self._original = OriginalOutputs(live, functools.partial(self._holding, ()))
+        self._original = OriginalOutputs(live)
         self._called = functools.cache(self._module)
         self.kept: list[Kernel] = []
 
@@ -96,8 +95,8 @@ class ModelTrials:
         timing = self._time(self.kept, with_it)
         if gains.is_gain(timing.total):
             return ModelTrial(agreement=worst, timing=timing, elements=spans), served
-        what = "slower" if timing.total.speedup_ci95[1] < 1 else "no faster beyond doubt"
-        reason = f"the model is {what} with it: {timing.total}"
+        what = "is slower" if timing.total.speedup_ci95[1] < 1 else "shows no clear gain"
+        reason = f"the model {what} with it: {timing.total}"
         return ModelTrial(left_out=reason, agreement=worst, timing=timing), served
 
     def _use(self, kernel: Kernel, spans: Spans) -> None:
@@ -105,19 +104,11 @@ class ModelTrials:
 
     @contextlib.contextmanager
     def _holding(self, kernels: Sequence[Kernel]) -> Iterator[None]:
-        before = self._in_model
-        self._hold(kernels)
-        try:
-            yield
-        finally:
-            self._hold(before)
-
-    def _hold(self, kernels: Sequence[Kernel]) -> None:
-        for kernel in self._in_model:
-            detach(kernel, self._live.model)
         for kernel in kernels:
             self._placements[kernel].attach()
-        self._in_model = kernels
+        yield
+        for kernel in kernels:
+            detach(kernel, self._live.model)
 
     def _module(self, path: str) -> Any:
         module = self._live.model.get_submodule(path)
