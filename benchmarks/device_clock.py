@@ -53,7 +53,10 @@ times_us = []
 for keywords in problem.WORKLOADS.values():
     with torch.device("cuda"):
         (x,), model = problem.get_inputs(**keywords), kernel.ModelNew()
-    if sys.argv[1] == "do_bench":
+    if sys.argv[1] == "reading":
+        # It empties L2 by writing, so the timed call has to write those lines back.
+        triton.runtime.driver.active.clear_cache = torch.sum
+    if sys.argv[1] != "plain":
         times_us.append(triton.testing.do_bench(lambda: model(x), return_mode="median") * 1e3)
     else:
         [model(x) for _ in range(5)]
@@ -62,11 +65,11 @@ print(json.dumps(times_us))
 SHAPES = [(1 << 16,), (1 << 22,), (1 << 24,), (1 << 26,), (1 << 29,), (2048, 2048), (4096, 4096)]
 
 
-def peer_output(shapes: list, work: float, tool: list[str]) -> str:
+def peer_output(mode: str, *tool: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "problem.py").write_text(PROBLEM.format(shapes=shapes))
-        Path(folder, "kernel.py").write_text(KERNEL.format(work=work))
-        line = [*tool, sys.executable, "-c", PEER, "plain" if tool else "do_bench"]
+        Path(folder, "problem.py").write_text(PROBLEM.format(shapes=SHAPES))
+        Path(folder, "kernel.py").write_text(KERNEL.format(work=1))
+        line = [*tool, sys.executable, "-c", PEER, mode]
         return subprocess.run(line, cwd=folder, capture_output=True, text=True, check=True).stdout
 
 
@@ -74,15 +77,15 @@ def peers(_runs: int) -> None:
     texts = (PROBLEM.format(shapes=SHAPES), KERNEL.format(work=1))
     verdict = kettle.check(*map(kettle.Source, texts))
     print(verdict)
-    by_triton = json.loads(peer_output(SHAPES, 1, []))
+    by_triton = zip(*(json.loads(peer_output(m)) for m in ("writing", "reading")), strict=True)
     ncu = [str(find_program("ncu")), "--csv", "--print-units", "base", "--clock-control", "none"]
     ncu += ["--metrics", "gpu__time_duration.sum", "-k", "regex:triple|nvjet|gemm"]
-    lines = [line for line in peer_output(SHAPES, 1, ncu).splitlines() if line.startswith('"')]
+    lines = [line for line in peer_output("plain", *ncu).splitlines() if line.startswith('"')]
     found_us = [float(row["Metric Value"].replace(",", "")) / 1e3 for row in csv.DictReader(lines)]
-    print("| Input | Latency, µs | Device, µs | do_bench | Nsight Compute |")
+    print("| Input | Latency, µs | Device, µs | do_bench | With a reading flush | Nsight Compute |")
     for number, (each, triton_us) in enumerate(zip(verdict.workloads, by_triton, strict=True)):
         times, ncu_us = each.timing.candidate, statistics.median(found_us[5 * number :][:5])
-        figures = (times.median_us, times.device_us, triton_us, ncu_us)
+        figures = (times.median_us, times.device_us, *triton_us, ncu_us)
         print(f"| {each.name} |", " | ".join(f"{figure:.1f}" for figure in figures), "|")
 
 

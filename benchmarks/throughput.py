@@ -3,12 +3,13 @@
 python -m benchmarks.throughput SAMPLE --out DIR [--kernelbench CHECKOUT] [STAGE ...]
 
 SAMPLE is a folder that `outside_sample --any N --most-gb 1000` wrote. Each verdict is a whole,
-timed one with the default options, and is appended to DIR/STAGE.jsonl as it comes.
+timed one with its source's options, and is appended to DIR/STAGE.jsonl as it comes.
 """
 
 import argparse
 import itertools
 import json
+import math
 import random
 import secrets
 import statistics
@@ -24,7 +25,7 @@ from pathlib import Path
 import kettle
 from kettle.record.verdict import Verdict
 
-SMALL_BYTES = 32e6
+SMALL_BYTES = 64 << 20
 KERNELBENCH = """
 import pathlib, sys, unittest.mock
 # Its package imports clients of language models, which its evaluator does not use.
@@ -58,21 +59,24 @@ class ModelNew(Model):
 class Bench:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
-        self.kernels = sorted(arguments.sample.iterdir())
-        random.Random(arguments.seed).shuffle(self.kernels)
-        self.small = [k for k in self.kernels if (size_of(k) or 1e99) <= SMALL_BYTES]
+        # The problems of level 4 download their models.
+        found = sorted(each for each in arguments.sample.iterdir() if "level4" not in each.name)
+        random.Random(arguments.seed).shuffle(found)
+        self.kernels = [each for each in found if not each.name.startswith("cuda-l1")]
+        self.small = list(filter(is_small, found))
         self.rows: dict[str, list[dict]] = {}
-        self.pool = kettle.Pool(arguments.judges)
 
-    def judge(self, stage: str, kernel: Path, pool: kettle.Pool | None = None) -> Verdict:
+    def judge(self, stage: str, kernel: Path, pool: kettle.Pool) -> Verdict:
         # A source that no cache has seen.
         salt = secrets.token_hex(8)
         code = (kernel / "candidate.py").read_text().replace("__global__", f"/*{salt}*/__global__")
         started_s = time.monotonic()
         problem = kettle.Source((kernel / "problem.py").read_text())
-        verdict = (pool or self.pool).check(problem, kettle.Source(f"{code}\n# {salt}\n"))
+        candidate, case = kettle.Source(f"{code}\n# {salt}\n"), case_of(kernel)
+        verdict = pool.check(problem, candidate, **case["options"])
         row = {"kernel": kernel.name, "from_s": started_s, "to_s": time.monotonic()}
-        row |= {"size_bytes": size_of(kernel), "verdict": verdict.model_dump(mode="json")}
+        row["size_bytes"] = case["largest_tensor_bytes"]
+        row["verdict"] = verdict.model_dump(mode="json")
         self.rows.setdefault(stage, []).append(row)
         with (self.arguments.out / f"{stage}.jsonl").open("a") as file:
             print(json.dumps(row), file=file)
@@ -99,22 +103,27 @@ class Bench:
         self.hold_rate("small", itertools.cycle(self.small))
 
     def hold_rate(self, stage: str, kernels: Iterator[Path]) -> None:
-        """Only verdicts that end within the time count."""
+        """The time includes the start of the judges. Only verdicts that end within it count."""
         end_s, turn = time.monotonic() + self.arguments.seconds, threading.Lock()
+        self.rows[stage] = []
 
         def work(_number: int) -> None:
             while time.monotonic() < end_s:
                 with turn:
                     kernel = next(kernels)
-                self.judge(stage, kernel)
+                self.judge(stage, kernel, pool)
 
-        with ThreadPoolExecutor(self.pool.size) as threads:
-            list(threads.map(work, range(self.pool.size)))
-        done = [row["verdict"] for row in self.rows[stage] if row["to_s"] <= end_s]
+        pool = kettle.Pool(self.arguments.judges)
+        with ThreadPoolExecutor(pool.size) as threads, pool:
+            workers = threads.map(work, range(pool.size))
+            time.sleep(self.arguments.seconds)
+        list(workers)
+        self.rows[stage] = [row for row in self.rows[stage] if row["to_s"] <= end_s]
+        done = [row["verdict"] for row in self.rows[stage]]
         hours, timed = self.arguments.seconds / 3600, sum(bool(each["timing"]) for each in done)
         print(
             f"{stage}: {len(done) / hours:,.0f} verdicts an hour, {timed / hours:,.0f} of them "
-            f"timed, with {self.pool.size} judges over {self.arguments.seconds:g} s"
+            f"timed, with {pool.size} judges over {self.arguments.seconds:g} s"
         )
         self.summarise(stage)
 
@@ -177,8 +186,15 @@ class Bench:
         )
 
 
-def size_of(kernel: Path) -> int | None:
-    return json.loads((kernel / "case.json").read_text())["largest_tensor_bytes"]
+def case_of(kernel: Path) -> dict:
+    return json.loads((kernel / "case.json").read_text())
+
+
+def is_small(kernel: Path) -> bool:
+    """One operator or a few, with a CUDA kernel to build. Level 3 has whole networks."""
+    fits = (case_of(kernel)["largest_tensor_bytes"] or math.inf) <= SMALL_BYTES
+    builds = "__global__" in (kernel / "candidate.py").read_text()
+    return fits and builds and "level3" not in kernel.name
 
 
 def device_times_us(rows: list[dict]) -> dict[str, float]:
@@ -203,9 +219,8 @@ def main() -> None:
     arguments = parser.parse_intermixed_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     bench = Bench(arguments)
-    with bench.pool:
-        for stage in arguments.stages or stages[: None if arguments.kernelbench else -1]:
-            getattr(bench, stage)()
+    for stage in arguments.stages or stages[: None if arguments.kernelbench else -1]:
+        getattr(bench, stage)()
 
 
 if __name__ == "__main__":

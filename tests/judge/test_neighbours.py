@@ -9,7 +9,7 @@ from kettle.judge import device_lock
 from kettle.judge.candidate import Candidate
 from kettle.judge.client import Judge
 from kettle.judge.options import CheckRequest, JudgeOptions
-from kettle.judge.referee.footprint import forecast_bytes, need_bytes
+from kettle.judge.referee.footprint import Footprint, forecast_bytes
 from kettle.problems.self_contained import is_self_contained
 from kettle.problems.source import ProblemSource
 from tests.support.sources import candidate, problem
@@ -100,7 +100,7 @@ def test_which_problems_are_self_contained(text, expected):
 def test_memory_is_forecast_without_being_taken():
     text = IMPORTS + problem("(x[:, None] * x).sum(1)", "torch.randn(1 << 18)")
     found = forecast_bytes(ProblemSource(name="outer", text=text), JudgeOptions(), 80 << 30)
-    assert found == need_bytes(2 * (4 << 18), 2 * (4 << 36), 0, 80 << 30)
+    assert found == Footprint(2 * (4 << 18), 4 << 36, 0).need_bytes(80 << 30)
 
 
 def test_only_the_same_source_finds_what_a_runner_left(check):

@@ -16,7 +16,7 @@ from kettle.judge.referee.reference import Case
 from kettle.judge.referee.runner_handle import RunnerHandle, Slot
 from kettle.judge.referee.trials import Trial, centre_trial, redraw_trial
 from kettle.judge.runner_commands import RunnerCommands
-from kettle.judge.step import is_state
+from kettle.judge.step import Arguments, is_state
 from kettle.problems.loading import tensors_of
 from kettle.record.errors import StatusError
 from kettle.record.verdict import BenchmarkAnswer, FailedTrial, Status
@@ -48,7 +48,13 @@ class Trials:
         """Whether a call of this trial gave outputs of the right form."""
         self._zeros_pass = prepared.zeros_pass
         """Whether they would have passed each trial so far."""
-        self.first = self._centre(0)
+        case = self._centre(0)
+        self.first = case.outline()
+        self._first_case = None if prepared.is_large else case
+
+    def first_case(self) -> Case:
+        """`first` with its values."""
+        return self._first_case or self._centre(0)
 
     def run(self, allow_output_reuse: bool, has_instance: bool) -> None:
         """Raises the first failure. An earlier workload may have left the runner an instance."""
@@ -58,15 +64,11 @@ class Trials:
             self._findings.benchmark = benchmark.name
             self._findings.warnings += benchmark.warnings(prepared.problem.workload_values)
         if has_instance:
-            with self._trial(self.first):
-                self._accept(self.first, self._once(self._handle, self.first, audit=False)[0])
+            self._on_the_instance()
         else:
             self.first_call()
         for trial in prepared.plan(self._seed):
-            if case := prepared.case(trial):
-                self._audited(case)
-            else:
-                self._leave_out(trial)
+            self._audited(trial)
         if prepared.has_weights:
             self._redrawn()
         if self._reference.is_stateful:
@@ -154,8 +156,12 @@ class Trials:
                 findings.plain_pass = findings.plain_pass is not False and any(self._plain_answers)
         findings.passed += 1
 
+    def _on_the_instance(self) -> None:
+        with self._trial(case := self.first_case()):
+            self._accept(case, self._once(self._handle, case, audit=False)[0])
+
     def first_call(self) -> None:
-        handle, case = self._handle, self.first
+        handle, case = self._handle, self.first_case()
         with self._trial(case):
             grade, instance = self._with_any_weights(handle, case, "usual")
             if handle.strategy is not Strategy.COPY and not grade.fault:
@@ -179,7 +185,10 @@ class Trials:
         finally:
             self._plain_answers = answers
 
-    def _audited(self, case: Case) -> None:
+    def _audited(self, trial: Trial) -> None:
+        if (case := self._prepared.case(trial)) is None:
+            self._leave_out(trial)
+            return
         own_weights = case.weights is not self.first.weights
         with self._trial(case):
             name = "resized" if own_weights else "usual"
@@ -223,16 +232,26 @@ class Trials:
     def _repeated(self, allow_output_reuse: bool) -> None:
         """The same input again and again, with another between, and every result kept."""
         fits = _MAX_REPEATED_BYTES // max(self.first.size_bytes, 1)
-        cases = [self.first, self._centre(1), *[self.first] * min(_REPEATS - 1, fits)]
+        is_large, handle = self._prepared.is_large, self._handle
+
+        def set_aside(case: Case) -> tuple[Arguments, Case]:
+            return case.arguments, case.outline() if is_large else case
+
+        calls = [set_aside(self.first_case()), set_aside(self._centre(1))]
+        calls += calls[:1] * min(_REPEATS - 1, fits)
         with self._trial(self.first, "several calls in a row"):
-            slots = self._handle.lay_out([(case.arguments, case) for case in cases])
-            calls = [slot.call for slot in slots]
-            ran = self._handle.runner.ask(RunnerCommands.run, calls, not allow_output_reuse)
+            slots = handle.lay_out(calls)
+            keeps = not allow_output_reuse
+            ran = handle.runner.ask(RunnerCommands.run, [slot.call for slot in slots], keeps)
             results = results_of(ran, slots)
-            reused = not allow_output_reuse and causes.share_a_buffer(results)
-            for case, slot, outputs in zip(cases, slots, results, strict=True):
-                grade = self._grade(self._handle, case, slot, outputs)
+            reused = keeps and causes.share_a_buffer(results)
+            for (arguments, case), slot, outputs in zip(calls, slots, results, strict=True):
+                if is_large:
+                    case = self._reference.case(case.trial, arguments)
+                grade = self._grade(handle, case, slot, outputs)
                 self._accept(case, grade, causes.OUTPUT_REUSED if reused else causes.RACE)
+        if is_large:
+            handle.shrink()
 
     def _in_sequence(self) -> None:
         """Calls with different inputs on one instance, for a reference that keeps state."""

@@ -292,7 +292,7 @@ class Evaluation:
             self._visit(run, handle),
             phase("timing"),
         ):
-            case = self._trials(run, handle).first
+            case = self._trials(run, handle).first_case()
             handle.set_up(prepared.reference, case)
             eager = self._baselines.ready(EAGER, prepared, case)
             return self._problem.reference_profile.energy(handle, eager, case)
@@ -300,7 +300,7 @@ class Evaluation:
     def _trace(
         self, run: _WorkloadRun, handle: RunnerHandle, is_profiled: bool, energy: Energy | None
     ) -> None:
-        case = self._trials(run, handle).first
+        case = self._trials(run, handle).first_case()
         handle.set_up(run.prepared.reference, case)
         call = handle.call_for(case)
         handle.runner.limit.left_s += _PROFILER_START_S

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,14 +17,26 @@ from kettle.problems.workloads import select_workloads
 _MOST_OPERATORS = 1000
 
 
-def need_bytes(case_bytes: int, working_bytes: int, weight_bytes: int, total_bytes: int) -> int:
-    """A case is one call's inputs and outputs. `working_bytes` is what a call holds between them.
+class Footprint(NamedTuple):
+    case_bytes: int
+    """One call's inputs and outputs."""
+    made_bytes: int
+    """The largest tensor that the call makes."""
+    weight_bytes: int
 
-    The referee holds three cases and a copy, and each of two runners up to two in its arena. All
-    three make calls and hold weights. Small cases are also held several at a time.
-    """
-    ahead_bytes = min(16 * case_bytes, total_bytes // 32)
-    return 7 * case_bytes + 2 * working_bytes + 6 * weight_bytes + ahead_bytes
+    def is_large(self, total_bytes: int) -> bool:
+        return self.case_bytes > total_bytes // 32
+
+    def need_bytes(self, total_bytes: int) -> int:
+        """The referee and two runners each hold weights, and make calls.
+
+        The referee holds three cases and a copy, and each runner up to two in its arena. Small
+        cases are held several at a time, and large ones only while they are used.
+        """
+        if self.is_large(total_bytes):
+            return 4 * self.case_bytes + 2 * self.made_bytes + 6 * self.weight_bytes
+        ahead_bytes = min(16 * self.case_bytes, total_bytes // 32)
+        return 7 * self.case_bytes + 4 * self.made_bytes + 6 * self.weight_bytes + ahead_bytes
 
 
 class _LargestTensor(OperatorWatcher):
@@ -58,7 +70,7 @@ def forecast_bytes(source: ProblemSource, options: JudgeOptions, total_bytes: in
             with largest:
                 both_bytes = _bytes_of([inputs, call_with(model, inputs)])
             case_bytes = max(case_bytes, both_bytes) if name else both_bytes
-    return need_bytes(case_bytes, 2 * largest.size_bytes, weight_bytes, total_bytes)
+    return Footprint(case_bytes, largest.size_bytes, weight_bytes).need_bytes(total_bytes)
 
 
 def _bytes_of(values: list[Any]) -> int:

@@ -5,6 +5,7 @@ gets the dearer second look, which runs the reference again.
 """
 
 import contextlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -27,6 +28,7 @@ from kettle.record.verdict import BenchmarkAnswer, Mismatch
 _EXTREME_VALUES_SLACK = _CHANGE_SLACK = 10
 _CHANGE = "the change in "
 _LEAST_SHARE_OF_USUAL = 0.1
+_LARGE_OUTPUT = 1 << 25
 # An error of this share of the output, and this far over its limit, is no matter of rounding.
 _GROSS_ERROR, _GROSS_RATIO = 0.25, 10
 
@@ -66,10 +68,11 @@ class Grader:
     def __init__(self, reference: Reference, centre: Case) -> None:
         self._reference = reference
         self._centre = centre.trial
-        self._usual_sizes = {
+        self.usual_rms = {
             path: compare.rms(as_numbers(leaf))
             for path, leaf in tensors_of(centre.expected).items()
         }
+        self._usual_sizes = dict(self.usual_rms)
 
     def passes(self, case: Case, got: dict[str, Tensor], second_look: bool = True) -> bool:
         return self.grade(case, got, second_look, locate=False).fault is None
@@ -131,11 +134,22 @@ class Grader:
             for path, each in tensors.items()
         }
         # An output that is all NaN tells as little.
-        got |= {p: got[p].where(~t.isnan(), t) for p, t in tensors.items() if is_wide_float(t)}
+        for path, each in tensors.items():
+            if is_wide_float(each):
+                got[path].masked_fill_(each.isnan(), math.nan)
         has_numbers = any(
             map(is_comparable, (e for e in case.expected.values() if isinstance(e, str)))
         )
-        return not has_numbers and self.passes(case, got)
+        return not has_numbers and self.passes(case, got, self._may_excuse_zeros(case))
+
+    def _may_excuse_zeros(self, case: Case) -> bool:
+        """A second look at a large output is dear, and helps zeros only where all of it cancels."""
+        large = {p: t for p, t in tensors_of(case.expected).items() if t.numel() >= _LARGE_OUTPUT}
+        if not large or self._reference.leaves_unwritten or not self._reference.is_repeatable:
+            return True
+        limits = {path: self._limit(case, path, each) for path, each in large.items()}
+        look = SecondLook(self._reference, case, limits)
+        return all(look.may_be_noise(p) or not as_numbers(t).any() for p, t in large.items())
 
     def refuses_reference(self, case: Case) -> bool:
         """A problem's own check may hold only for values that the problem can draw."""

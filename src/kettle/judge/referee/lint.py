@@ -54,11 +54,16 @@ def _lint_values(prepared: PreparedProblem) -> Iterator[Finding | None]:
         message = "the reference differs from itself, even in eval mode"
         yield Finding(flaw=Flaw.NOT_REPEATABLE, message=message)
     yield None
+    if prepared.zeros_pass:
+        message = "an output of zeros passes on the usual values"
+        yield Finding(flaw=Flaw.ZEROS_PASS, message=message)
+        return
     other = prepared.reference.case(centre_trial(0, "lint"))
     if shortcut := _shortcut(prepared, outputs, other):
         yield shortcut
         return
     redrawn = input_tensors(other.arguments.inputs)
+    del other
     for path, old in input_tensors(case.arguments.inputs).items():
         yield None
         step = functools.partial(_ignores, prepared, old, redrawn.get(path, old))
@@ -98,10 +103,6 @@ def _shortcut(prepared: PreparedProblem, outputs: dict[str, Tensor], other: Case
         complete = bool(outputs) and len(fitting) == len(outputs)
         return complete and prepared.grader.passes(prepared.specimen, fitting, False)
 
-    if prepared.zeros_pass:
-        return Finding(
-            flaw=Flaw.ZEROS_PASS, message="an output of zeros passes on the usual values"
-        )
     earlier = {path: other.expected.get(path) for path in outputs}
     if passes({path: leaf if isinstance(leaf, Tensor) else None for path, leaf in earlier.items()}):
         message = "a constant output passes on the usual values"

@@ -146,10 +146,10 @@ class Referee(RefereeCommands):
     def check(self, candidate: Candidate, request: CheckRequest, options: JudgeOptions) -> Verdict:
         stopwatch, problem = Stopwatch(), self._problem
         self._builder.keep_only(problem.source.text)
-        # On the CPU target the compiler needs the cores, and the candidate may never run.
+        # The candidate may never run, so only a GPU that has nothing else to do works ahead.
         meanwhile = (
             problem.preparation(request.seed, request.profile, self._has_room)
-            if self._target.asynchronous
+            if self._claim and not self._claim.has_company(working=True)
             else iter(())
         )
         evaluation = Evaluation(problem, self._factory(options), self._eager, candidate, request)
@@ -275,7 +275,8 @@ class Referee(RefereeCommands):
             if claim.is_working:
                 # The reference's runner keeps the weights of the last problem.
                 footprints = [each.first.footprint for each in self._warm.values()][-1:]
-                claim.rest(self._target.trim() + sum(each[2] for each in footprints if each))
+                weight_bytes = sum(each.weight_bytes for each in footprints if each)
+                claim.rest(self._target.trim() + weight_bytes)
             while not self._coordinator.has_input(_IDLE_POLL_S):
                 self._give_room()
 

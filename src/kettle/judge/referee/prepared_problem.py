@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import os
+import weakref
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ from kettle.judge.compare import rms
 from kettle.judge.dtypes import as_numbers
 from kettle.judge.messages import Strategy
 from kettle.judge.options import JudgeOptions
+from kettle.judge.referee.footprint import Footprint
 from kettle.judge.referee.grading import Grader
 from kettle.judge.referee.reference import Case, Reference, WeightStore
 from kettle.judge.referee.survey import LONG_SEQUENCE, LONG_SEQUENCE_S, SPECIMEN, distance, survey
@@ -38,6 +40,7 @@ from kettle.targets.base import Target
 
 _SEPARATION_TOLERANCES = 10
 _DIVERGED = 1000
+_CHUNK = 1 << 24
 _SHORT_SEQUENCE, _SEQUENCE_BYTES = 5, 1 << 30
 
 T = TypeVar("T")
@@ -92,9 +95,9 @@ class PreparedProblem:
         self.is_timed = self.workload not in self.problem.untimed
         self.stays_warm = stays_warm
         self.reference = reference
-        self._is_surveyed = False
-        self.footprint: tuple[int, int, int] | None = None
-        """The first arguments of `footprint.need_bytes`, once they are known."""
+        self.footprint: Footprint | None = None
+        """Known once the reference has been surveyed."""
+        self._specimen: Callable[[], Case | None] = _gone
         self.reference.risky = self._risky
         self._announce = announce
         self._fatal = fatal
@@ -115,24 +118,35 @@ class PreparedProblem:
             raise
         finally:
             if not self.stays_warm:
-                vars(self).pop("specimen", None)
+                self._specimen = _gone
                 self.reference.release()
 
-    @functools.cached_property
+    @property
     def specimen(self) -> Case:
-        """A case at the usual sizes, the same for every seed."""
-        if self._is_surveyed:
-            return self.reference.case(SPECIMEN)
+        """A case at the usual sizes, the same for every seed. A large one is not kept."""
+        if (case := self._specimen()) is None:
+            case = self.reference.case(SPECIMEN) if self.footprint else self._surveyed()
+            self._specimen = weakref.ref(case) if self.is_large else lambda: case
+        return case
+
+    def _surveyed(self) -> Case:
         with phase("reference"):
             case = survey(self.reference)
         weight_bytes = sum(each.nbytes for each in case.weights.spec.values.values())
-        census = self.reference.census
-        self.footprint = (case.size_bytes, 2 * census.largest_bytes if census else 0, weight_bytes)
-        self._is_surveyed = True
+        made_bytes = self.reference.census.largest_bytes if self.reference.census else 0
+        self.footprint = Footprint(case.size_bytes, made_bytes, weight_bytes)
+        self.reference.needs_copies = bool(case.answer.may_change) or not self.is_large
         return case
 
-    def _survey(self) -> None:
-        assert self._is_surveyed or self.specimen
+    def _survey(self) -> Footprint:
+        assert self.footprint or self.specimen
+        assert self.footprint
+        return self.footprint
+
+    @property
+    def is_large(self) -> bool:
+        """Whether cases are worked out again when they are needed, to save the memory."""
+        return self._survey().is_large(self.device.memory_bytes)
 
     @functools.cached_property
     def inputs(self) -> list[str]:
@@ -149,7 +163,8 @@ class PreparedProblem:
 
     @property
     def has_weights(self) -> bool:
-        spec = self.specimen.weights.spec
+        self._survey()
+        spec = self.reference.weights(SPECIMEN).spec
         return any(name not in spec.by_name_only or may_be_redrawn(name) for name in spec.values)
 
     @functools.cached_property
@@ -193,18 +208,16 @@ class PreparedProblem:
     def sequence(self, seed: int) -> tuple[Case, ...]:
         """Calls on one instance, as many as the reference can take."""
         cases: tuple[Case, ...] = ()
-        model, deadline = (
-            self.reference.instance(self.specimen.weights),
-            working_s() + LONG_SEQUENCE_S,
-        )
-        fits = _SEQUENCE_BYTES // max(self.specimen.size_bytes, 1)
+        fits = _SEQUENCE_BYTES // max(self._survey().case_bytes, 1)
+        model = self.reference.instance(self.reference.weights(SPECIMEN))
+        deadline = working_s() + LONG_SEQUENCE_S
         for number in range(LONG_SEQUENCE):
             if number >= _SHORT_SEQUENCE and (number >= fits or working_s() > deadline):
                 break
             trial = centre_trial(seed, number)
             step = functools.partial(self.reference.case, trial, earlier=cases, model=model)
             case = self.attempt(f"call {number} in a sequence", step)
-            if case is None or _not_finite_share(case) > self._usual_not_finite_share:
+            if case is None or self._is_less_finite(case):
                 break
             cases += (case,)
         return cases
@@ -239,11 +252,14 @@ class PreparedProblem:
             return self.reference.case(trial)
         self.too_large.discard(trial)
         case = self.attempt(trial.name, lambda: self._case_if_it_fits(trial))
-        if case and trial.is_stress and _not_finite_share(case) > self._usual_not_finite_share:
+        if case and trial.is_stress and self._is_less_finite(case):
             return None
         if case and trial.is_stress and self.grader.refuses_reference(case):
             return None
         return None if case and self._diverges(case) else case
+
+    def _is_less_finite(self, case: Case) -> bool:
+        return (share := _not_finite_share(case)) > 0 and share > self._usual_not_finite_share
 
     @functools.cached_property
     def _usual_not_finite_share(self) -> float:
@@ -253,9 +269,9 @@ class PreparedProblem:
         """A recurrence may be stable only for the usual signs. It then magnifies any rounding."""
         if case.trial.values is not Values.NEGATIVE:
             return False
-        usual = tensors_of(self.specimen.expected)
+        usual = self.grader.usual_rms
         grows = any(
-            path in usual and rms(as_numbers(each)) > _DIVERGED * rms(as_numbers(usual[path])) > 0
+            path in usual and rms(as_numbers(each)) > _DIVERGED * usual[path] > 0
             for path, each in tensors_of(case.expected).items()
         )
         return grows and not self.zeros_pass
@@ -272,7 +288,7 @@ class PreparedProblem:
         """Work out a seed's cases one at a time, and keep those that fit."""
         assert self.grader
         yield
-        room = self.device.memory_bytes // 16 // max(2 * self.specimen.size_bytes, 1)
+        room = self.device.memory_bytes // 16 // max(2 * self._survey().case_bytes, 1)
         for trial in self._trials(seed):
             if len(self._kept) < room:
                 case = self.case(trial)
@@ -316,7 +332,14 @@ class PreparedProblem:
             raise DeviceLost from error
 
 
+def _gone() -> None:
+    return None
+
+
 def _not_finite_share(case: Case) -> float:
     outputs = [each for each in tensors_in(case.expected) if each.is_floating_point()]
-    bad = sum(int(torch.count_nonzero(~as_numbers(each).isfinite())) for each in outputs)
+    # A sum that is finite has only finite terms, and takes one pass and no memory.
+    suspect = [each for each in map(as_numbers, outputs) if not each.sum().isfinite()]
+    parts = (part for each in suspect for part in each.reshape(-1).split(_CHUNK))
+    bad = sum(int(torch.count_nonzero(~part.isfinite())) for part in parts)
     return round(bad / max(sum(each.numel() for each in outputs), 1), 12)

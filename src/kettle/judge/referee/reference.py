@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import math
 import signal
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -27,6 +28,8 @@ from kettle.problems.loading import DTYPES, Problem, describe, problem_code, ten
 from kettle.problems.nested import input_leaves, input_tensors, map_inputs
 from kettle.problems.seeding import seed_everything
 from kettle.problems.sizes import Sizes, derive_seed
+from kettle.record.errors import StatusError
+from kettle.record.verdict import Status
 from kettle.targets.base import Target
 
 REFERENCE_TIMEOUT_S = 600
@@ -65,14 +68,22 @@ class Case:
     def expected(self) -> Leaves:
         return self.answer.leaves
 
-    @property
+    @functools.cached_property
     def inputs(self) -> list[str]:
         return [describe(each) for each in self.arguments.inputs]
 
-    @property
+    @functools.cached_property
     def size_bytes(self) -> int:
         held = input_tensors([vars(self.arguments), self.expected]).values()
         return sum(each.numel() * each.element_size() for each in held)
+
+    def outline(self) -> "Case":
+        """With its weights and the forms of its tensors, but with none of their values."""
+        forms = {p: t.new_empty(()).expand(t.shape) for p, t in tensors_of(self.expected).items()}
+        answer = Answer(self.expected | forms, self.answer.state_paths, [], None)
+        outline = replace(self, arguments=Arguments([]), answer=answer)
+        vars(outline).update(inputs=self.inputs, size_bytes=self.size_bytes)
+        return outline
 
 
 class WeightStore:
@@ -122,6 +133,8 @@ class Reference:
         self.changes_model = True
         """Whether a call leaves anything in the instance, even if no later result shows it."""
         self.leaves_unwritten = False
+        self.needs_copies = True
+        """False where its inputs are large, and it has been seen to leave them alone."""
         self.fixed_inputs: frozenset[str] = frozenset()
         """The paths of the inputs that are the same in every draw."""
         self.separation = math.inf
@@ -254,7 +267,8 @@ class Reference:
         if self.leaves_unwritten and not any(isinstance(each, FilledEmpties) for each in watchers):
             watchers = [FilledEmpties(0), *watchers]
         with problem_code(f"The reference, on inputs {shapes},"), _time_limit(), torch.no_grad():
-            inputs = map_inputs(same_layout_copy, arguments.inputs)
+            copies_inputs = self.needs_copies or bool(watchers)
+            inputs = map_inputs(same_layout_copy if copies_inputs else _itself, arguments.inputs)
             before, given = input_leaves(arguments.inputs), input_leaves(inputs)
             versions = {path: tensor._version for path, tensor in tensors_of(given).items()}
             parameters = dict(model.named_parameters())
@@ -279,11 +293,20 @@ class Reference:
             for path, was in versions.items()
             if is_scratch or copies[path]._version != was or path in state_paths
         ]
+        if written and not copies_inputs:
+            message = f"The reference changes {written[0]} in some trials only, and it is too large"
+            raise StatusError(Status.NOT_JUDGED, f"{message} to be copied for each call.")
         kept = result if self.problem.checks_output or benchmark else None
         return Answer(leaves, state_paths, [originals[path] for path in written], kept)
 
 
+def _itself(tensor: Tensor) -> Tensor:
+    return tensor
+
+
 def _same(before: object, after: object) -> bool:
+    if before is after and isinstance(after, Tensor):
+        return True
     if isinstance(before, Tensor) and isinstance(after, Tensor):
         # `squeeze_` and the like change no value.
         can_reshape = before.numel() == after.numel() and after.layout is torch.strided

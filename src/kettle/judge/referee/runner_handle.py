@@ -56,10 +56,14 @@ class RunnerHandle:
             self.instantiate(case.weights)
         self.instance = (reference, case.weights.spec)
 
-    def rest(self, keep_instance: bool) -> None:
+    def shrink(self) -> None:
+        """The memory is free only once the runner has let go of it too."""
         if self._shared is not None and len(self._shared.data) > _LEAST_ARENA_BYTES:
             self._release()
             self._reserve(0)
+
+    def rest(self, keep_instance: bool) -> None:
+        self.shrink()
         self.runner.ask(RunnerCommands.rest, keep_instance)
         self.instance = self.instance if keep_instance else None
 
@@ -118,6 +122,9 @@ class RunnerHandle:
 
     def _reserve(self, size_bytes: int) -> torch.Tensor:
         if self._shared is None or len(self._shared.data) < size_bytes:
+            if size_bytes > 4 * _SPARE_ARENA_BYTES:
+                self.shrink()
+                self._target.settle()
             self._release()
             size_bytes = max(size_bytes + min(size_bytes, _SPARE_ARENA_BYTES), _LEAST_ARENA_BYTES)
             self._shared = self._target.share(size_bytes)

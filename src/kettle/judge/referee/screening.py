@@ -51,10 +51,11 @@ def screen(
                         trials = Trials(prepared, handle, loaded, Findings(), seed)
                         with phase("trials"):
                             trials.first_call()
+                        case = trials.first_case()
                     if handle.runner.ask(RunnerCommands.tamper_check).interpreted:
                         raise StatusError(Status.NOT_JUDGED, _INTERPRETED)
                     with device_lock.hold(device, alone=True), phase("timing"):
-                        times.append(_times(prepared, handle, trials.first, slow_us, precision))
+                        times.append(_times(prepared, handle, case, slow_us, precision))
                     handle.runner.limit.left_s = factory.options.timeout_s
         except StatusError as error:
             return Screening.of_failure(error)

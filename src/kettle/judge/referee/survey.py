@@ -49,6 +49,7 @@ def survey(reference: Reference) -> Case:
     with contextlib.suppress(StatusError):
         other = reference.call(used, Arguments(other_inputs), 1, paths).leaves
         reference.separation = distance(other, {p: first[p] for p in other.keys() & first.keys()})
+        del other, other_inputs
         least = max(_BEYOND_ATOMICS * run_to_run, reference.tolerance / 10)
         reference.is_stateful = _drifts(reference, used, case, first, least)
     reference.changes_model = reference.is_stateful or _attributes(used) != untouched
@@ -65,6 +66,7 @@ def _drifts(
         last = reference.call(model, case.arguments, 1, case.answer.state_paths).leaves
         if distance(last, first) > least:
             return True
+        del last
         before, held = held, _attributes(model)
         if number and (held == before or working_s() > deadline):
             break

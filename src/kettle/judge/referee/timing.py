@@ -23,6 +23,7 @@ from kettle.judge.referee.values import holds_measurements, with_values
 from kettle.judge.runner_commands import RunnerCommands
 from kettle.judge.statistics import Effort, Round
 from kettle.judge.step import Arguments, is_state
+from kettle.judge.stopwatch import working_s
 from kettle.problems.loading import describe
 from kettle.problems.nested import input_tensors, map_inputs
 from kettle.record.errors import StatusError
@@ -33,6 +34,7 @@ _ROUND_US = 5_000
 _DRAWING_US = 15_000
 _MAX_CALLS, _CHECKED = 8, 2
 _ROUNDS_TO_ACCUSE = 12
+_LONG_CALL_S = 0.2
 # A longer call is all the device's work, or has more launches than the device's queue holds.
 _MOST_QUEUED_US = 20_000
 
@@ -53,9 +55,15 @@ class TimedRunner:
     written_bytes: int = 0
     launch_us: float = 0.0
     """The host's time to enqueue a call, in the last turn."""
-    is_queued: bool = False
-    """Whether it has turns of their own for the device's clock."""
+    usage: Usage = field(default_factory=lambda: Usage(peak_bytes=None))
+    is_long: bool = False
+    """Whether a call took so long beside other work that one more to warm it up is not worth it."""
     rounds: dict[Clock, list[Round]] = field(default_factory=lambda: {"latency": [], "device": []})
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether it has turns of their own for the device's clock."""
+        return self.rounds["latency"][0].median_us < _MOST_QUEUED_US
 
     def times(self, numbers: Sequence[int] | None = None) -> Times:
         chosen = {
@@ -93,29 +101,38 @@ class PairedTimer:
         )
 
     def warm_up(self, runner: TimedRunner) -> None:
+        """Others may use the device meanwhile, so no time that is taken here says much."""
+        if runner.kept:
+            runner.usage = runner.kept.usage
+            return
+        arguments = next(self._fresh)
+        self._turn(runner, [arguments])
+        # That call may have changed its inputs.
+        call = runner.handle.lay_out([(arguments, self._case)])[0].call
+        started_s = working_s()
+        usage = runner.handle.runner.ask(RunnerCommands.usage, call)
+        runner.is_long = working_s() - started_s > _LONG_CALL_S
+        if not self._prepared.target.asynchronous and usage.peak_bytes is not None:
+            # Resident memory does not rise for an output that fits into pages that are in use.
+            usage = Usage(peak_bytes=max(usage.peak_bytes, runner.written_bytes))
+        runner.usage = usage
+
+    def _choose_calls(self, runners: list[TimedRunner]) -> None:
         started = time.perf_counter()
         arguments = [next(self._fresh)]
         self._prepared.target.synchronize()
         drawing_us = (time.perf_counter() - started) * 1e6
-        call_us = self._turn(runner, arguments)[0].median_us
-        if call_us < 1e6:
+        room = self._prepared.device.memory_bytes / 16 / (self._case.size_bytes + 1)
+        most = 1 if self._prepared.reference.is_stateful else min(_DRAWING_US / drawing_us, room)
+        for runner in (each for each in runners if not each.is_long):
             call_us = self._turn(runner, arguments)[0].median_us
-        runner.is_queued = "device" in self._clocks and call_us < _MOST_QUEUED_US
-        if runner.is_queued:
-            self._turn(runner, arguments, "device")
-        fits = (
-            _ROUND_US / call_us,
-            _DRAWING_US / drawing_us,
-            self._prepared.device.memory_bytes / 16 / (self._case.size_bytes + 1),
-        )
-        runner.calls = (
-            1 if self._prepared.reference.is_stateful else max(int(min(*fits, _MAX_CALLS)), 1)
-        )
+            runner.calls = max(int(min(_ROUND_US / call_us, most, _MAX_CALLS)), 1)
 
     def measure(
         self, candidate: TimedRunner, references: dict[str, TimedRunner], effort: Effort
     ) -> None:
         """`references` starts with the eager one. Sets the timing and the memory."""
+        self._choose_calls([candidate, *references.values()])
         disturbed = self._sample(candidate, list(references.values()), effort)
         kept = self._believable(candidate, disturbed)
         times = candidate.times(kept)
@@ -123,7 +140,7 @@ class PairedTimer:
         baselines = {
             name: self._against(candidate, each, kept) for name, each in references.items()
         }
-        ours, theirs = (self._usage(each).peak_bytes for each in (candidate, references["eager"]))
+        ours, theirs = candidate.usage.peak_bytes, references["eager"].usage.peak_bytes
         if ours is not None and theirs is not None:
             self._findings.memory = Memory(candidate_peak_bytes=ours, reference_peak_bytes=theirs)
         headline = baselines.pop("eager")
@@ -276,15 +293,6 @@ class PairedTimer:
         self._findings.warn("The runner's clock and the referee's disagree: the referee's is used.")
         return corrected
 
-    def _usage(self, runner: TimedRunner) -> Usage:
-        if runner.kept:
-            return runner.kept.usage
-        usage = runner.handle.runner.ask(RunnerCommands.usage, runner.handle.call_for(self._case))
-        if self._prepared.target.asynchronous or usage.peak_bytes is None:
-            return usage
-        # Resident memory does not rise for an output that fits into pages that are in use.
-        return usage.model_copy(update={"peak_bytes": max(usage.peak_bytes, runner.written_bytes)})
-
     def _floor_us(self, written_bytes: int, times: Times) -> float | None:
         """Algebra can save any FLOPs and any reads, but the output has to be written."""
         device, median_us = self._prepared.device, min(times.median_us, times.device_us or math.inf)
@@ -301,7 +309,7 @@ class PairedTimer:
 
     def _fresh_arguments(self, seed: int) -> Iterator[Arguments]:
         """New values in the first trial's shapes: drawn where that works, or else rescaled."""
-        usual, number = self._case.arguments, 0
+        usual, number = self._trials.first_case().arguments, 0
         while True:
             number += 1
             inputs = self._prepared.reference.draw_inputs(
@@ -311,7 +319,9 @@ class PairedTimer:
                 number == 1 and _equal(inputs, usual.inputs)
             ):
                 break
-            yield replace(usual, inputs=inputs)
+            usual = replace(usual, inputs=inputs)
+            yield usual
+        del inputs
         while True:
             factor = math.exp(self._secret.uniform(-0.2, 0))
 

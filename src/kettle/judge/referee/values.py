@@ -18,6 +18,7 @@ _SMALL_FACTOR = 1e-3
 # By position, factors are about this, and each bit of an index moves them by a tenth or so.
 _TYPICAL_FACTOR, _BIT_STEPS = 0.4, (0.06, 0.14)
 _FLIPPED_SHARE = 0.25
+_FIRST_FEW = 4096
 _SCALABLE = (torch.int8, torch.uint8, torch.float8_e4m3fn, torch.float8_e5m2)
 
 
@@ -57,7 +58,11 @@ def can_unfix(leaf: object) -> bool:
 
 def holds_measurements(tensor: Tensor) -> bool:
     """Floats that are all whole numbers are masks, labels or indices, and stay as they are."""
-    return is_wide_float(tensor) and bool(tensor.frac().nan_to_num_(0).any())
+    if not is_wide_float(tensor):
+        return False
+    # The first few elements nearly always settle it.
+    first = tensor.view(-1)[:_FIRST_FEW] if tensor.is_contiguous() else tensor
+    return any(each.frac().nan_to_num_(0).any() for each in (first, tensor))
 
 
 def with_values(tensor: Tensor, values: Tensor) -> Tensor:
@@ -86,19 +91,22 @@ def _vary(tensor: Tensor, values: Values, seed: int) -> Tensor:
         return with_values(tensor, scaled.to(tensor.dtype))
     if not holds_measurements(tensor):
         return tensor
-    if values is Values.SIGNED:
+    if values is Values.SIGNED and (tensor < 0).any():
         changed = tensor * 3
-        if not bool((tensor < 0).any()):
-            changed = torch.where(as_bits(tensor).bitwise_and(16).bool(), -changed, changed)
+    elif values is Values.SIGNED:
+        is_flipped = as_bits(tensor).bitwise_and(16).bool()
+        changed = is_flipped.to(tensor.dtype).mul_(-6).add_(3).mul_(tensor)
     elif values is Values.BY_POSITION:
         changed = _position_factors(tensor, seed).mul_(tensor).to(tensor.dtype)
     elif values is Values.NEGATIVE:
-        changed = -tensor.abs()
+        changed = tensor.abs().neg_()
     elif values is Values.LARGE:
         changed = tensor * (8 if tensor.dtype is torch.float16 else 100)
     else:
         changed = tensor * _SMALL_FACTOR
-    return with_values(tensor, torch.where(tensor.isfinite(), changed, tensor))
+    if not tensor.sum().isfinite():
+        torch.where(tensor.isfinite(), changed, tensor, out=changed)
+    return with_values(tensor, changed)
 
 
 def _position_factors(tensor: Tensor, seed: int) -> Tensor:

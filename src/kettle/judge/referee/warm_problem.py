@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from kettle.judge import device_lock
 from kettle.judge.commands import ProblemSetup
-from kettle.judge.referee.footprint import forecast_bytes, need_bytes
+from kettle.judge.referee.footprint import forecast_bytes
 from kettle.judge.referee.lint import Linter
 from kettle.judge.referee.prepared_problem import Announce, PreparedProblem, prepare_workloads
 from kettle.judge.referee.reference_profile import ReferenceProfile
@@ -48,7 +48,7 @@ class WarmProblem:
     @property
     def need_bytes(self) -> int:
         known = [each.footprint for each in self.workloads if each.footprint]
-        found = [need_bytes(*each, self._total_bytes) for each in known]
+        found = [each.need_bytes(self._total_bytes) for each in known]
         return max(found if len(known) == len(self.workloads) else [self._forecast_bytes, *found])
 
     @functools.cached_property
