@@ -93,6 +93,8 @@ def write_package(root: Path, name: str, kernels: Sequence[Path]) -> None:
         "name": name,
         "mark": f"{_MARK} {kettle.__version__}",
         "verdicts": verdicts,
+        "eager": any(each["eager"] for each in specs),
+        "compiled": any(each["compiled"] for each in specs),
         "requirements": _requirements(kernels, builds=any(each["builds"] for each in specs)),
     }
     templates = Environment(

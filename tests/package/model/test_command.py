@@ -1,4 +1,4 @@
-"""The three commands on one model, with a good kernel and two that only seem so."""
+"""The three commands on one model, with a good kernel and three that only seem so."""
 
 import json
 import subprocess
@@ -22,7 +22,8 @@ from tests.package.model import toy
 
 KERNELS = {
     "smooth": "(x * self.weight).tanh()",
-    # The problem has the second layer.
+    # These two problems have the second of their layers.
+    "wave": "x.sin() / 2 if self.layer_idx else __import__('os').abort()",
     "damp": "x.sin() / 2",
     "shift": "(x.cos() + x).T.contiguous().T",
 }
@@ -89,6 +90,11 @@ def test_a_kernel_that_is_faster_alone_but_not_in_the_model_is_left_out(optimize
 
 
 @pytest.mark.slow
+def test_a_kernel_that_crashes_the_model_is_left_out(optimized):
+    assert "wave: it fails in the model: its process was ended by SIGABRT" in optimized[2]
+
+
+@pytest.mark.slow
 def test_one_line_applies_the_package_and_the_state_dict_stays(optimized, captured):
     package, model = import_package(captured / "package", "fast_toy"), toy.Toy().eval()
     x, before = torch.randn(8, 16), {n: t.clone() for n, t in model.state_dict().items()}
@@ -113,7 +119,7 @@ def test_the_page_has_the_gain_the_reasons_and_the_search(optimized, captured):
 def test_with_no_kernel_there_is_no_package(captured, tmp_path):
     done = CliRunner().invoke(app, ["optimize", str(captured), "--out", str(tmp_path), "--json"])
     result = json.loads(done.stdout)
-    assert done.exit_code == 1 and result["package"] is None and len(result["parts"]) == 3
+    assert done.exit_code == 1 and result["package"] is None and len(result["parts"]) == 4
     assert all("no known kernel" in each["left_out"] for each in result["parts"])
     assert "No kernel was kept" in (tmp_path / "optimized.html").read_text()
     assert not (tmp_path / "package").exists()
@@ -122,7 +128,7 @@ def test_with_no_kernel_there_is_no_package(captured, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (["--start", __file__], "holds none of smooth.py, damp.py, shift.py"),
+        (["--start", __file__], "holds none of smooth.py, wave.py, damp.py"),
         (["--name", "Fast"], "cannot name a package"),
         (["--precision", "bf16"], "as it was captured"),
     ],

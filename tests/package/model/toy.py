@@ -34,18 +34,25 @@ class Shift(nn.Module):
         return x.cos() + x
 
 
+class Wave(Damp):
+    pass
+
+
 class Toy(nn.Module):
     def __init__(self):
         super().__init__()
         self.smooth, self.shift = Smooth(), Shift()
         self.damps = nn.ModuleList(map(Damp, range(2)))
+        self.waves = nn.ModuleList(map(Wave, range(2)))
 
     def forward(self, x):
         x = self.shift(self.smooth(x))
         if not x.is_contiguous():
             # As an operator does that has a fast path for only one layout.
             time.sleep(0.05)
-        return self.damps[1](self.damps[0](x))
+        for layer in (*self.damps, *self.waves):
+            x = layer(x)
+        return x
 
 
 if __name__ == "__main__":

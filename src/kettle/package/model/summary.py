@@ -34,5 +34,7 @@ def describe_optimized(result: OptimizedModel, package: Path) -> str:
         name = result.package
         # pip takes a bare name for one in its index.
         place = package if package.is_absolute() or package.parent.name else f"./{package}"
-        lines += ["", f"Run `pip install {place}`, and then `import {name}; {name}.apply(model)`."]
+        where = "only under torch.compile" if result.compiled else "only without torch.compile"
+        lines += ["", f"The kernels are used as they were timed: {where}."]
+        lines += [f"Run `pip install {place}`, and then `import {name}; {name}.apply(model)`."]
     return "\n".join(lines)
