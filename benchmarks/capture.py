@@ -39,8 +39,13 @@ def report(name: str, target: str, flags: list[str], folder: Path) -> bool:
     capture_s, capture_mib = measured(*command)
     capture = Capture.read(folder)
     print(f"{describe_capture(capture)}\n", flush=True)
-    lint = [*KETTLE, "problems", "lint", str(folder), "--target", target, "--json"]
-    rows = json.loads(subprocess.run(lint, capture_output=True, text=True).stdout)
+    rows = []
+    for precision in {each.precision for each in capture.problems}:
+        files = [
+            str(each.file_in(folder)) for each in capture.problems if each.precision == precision
+        ]
+        lint = [*KETTLE, "problems", "lint", *files, "--target", target, "--precision", precision]
+        rows += json.loads(subprocess.run([*lint, "--json"], capture_output=True, text=True).stdout)
     flawed = [row for row in rows if row["findings"] or row["not_linted"]]
     failed = sum("cannot be captured" in each.reason for each in capture.left_out)
     print(

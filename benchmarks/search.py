@@ -50,6 +50,8 @@ def main():
             wall_s = time.time() - started_s
             history = trial.check()
         judge = list(judging(trial.folder))
+        work = judge + trial.thinking
+        starting_s = sum(min(at for at, _ in work if at > each) - each for each in trial.started)
         wrong = sum(not kernel.is_correct for kernel in history.kernels.values())
         print(
             f"Killed {given.kills} times: {result['evaluations']} evaluations in "
@@ -57,8 +59,8 @@ def main():
             f"{len(trial.replies())} replies, none asked for again; "
             f"{len(trial.server.requests) - len(trial.replies())} calls were cut in flight.\n"
             f"Of {wall_s:.0f} s, with every start, the judge or the model was at work for "
-            f"{covered_s(judge + trial.thinking) / wall_s:.0%}, and the judge alone for "
-            f"{covered_s(judge) / wall_s:.0%}."
+            f"{covered_s(work) / wall_s:.0%}, and the judge alone for "
+            f"{covered_s(judge) / wall_s:.0%}. The starts took {starting_s / wall_s:.0%}."
         )
 
 

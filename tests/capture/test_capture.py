@@ -220,6 +220,15 @@ def test_what_cannot_be_captured_is_listed_with_the_reason(model, reason, tmp_pa
     assert not list(tmp_path.rglob("wrapping*"))
 
 
+def test_autocast_is_named_as_what_stands_in_the_way(tmp_path):
+    with torch.autocast("cpu", torch.bfloat16):
+        capture = kettle.capture_model(
+            Wrapping(nn.Linear(8, 8)).eval(), torch.randn(4, 8), tmp_path
+        )
+    assert "Wrapping" not in by_name(capture.problems)
+    assert "use its to(torch.bfloat16) instead" in describe_capture(capture)
+
+
 def test_a_wrapper_gives_way_to_what_it_wraps(tmp_path, monkeypatch):
     monkeypatch.setattr(ranking, "_NEARLY_ALL", 0)
     capture = kettle.capture_model(Wrapping(Base()).eval(), torch.randn(4, 8), tmp_path)

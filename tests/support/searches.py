@@ -51,6 +51,8 @@ class SearchTrial:
         self.server = ScriptedServer(rule=self._answer)
         self.thinking = []
         """The start and the end of each model call."""
+        self.started = []
+        """When each process was started."""
         self._think_s, self._flags, self._starts = think_s, flags, []
         self._numbers = iter(range(1, 10**6))
         (root / "problem.py").write_text(PROBLEM)
@@ -85,6 +87,7 @@ class SearchTrial:
         command += ["--models", "models.toml", "--out", "out", "--target", "cpu", "--json"]
         command += ["--max-evaluations", str(self.evaluations), "--patience", "1000", *self._flags]
         before, number = self.replies(), len(self._starts)
+        self.started.append(time.time())
         environment = {k: v for k, v in os.environ.items() if k != "OPENAI_API_KEY"}
         with (self.root / f"{number}.txt").open("w") as output:
             process = subprocess.Popen(

@@ -59,6 +59,10 @@ def capture_live(
     notes = list(live.notes)
     if live.model.training and any(map(_depends_on_mode, live.model.modules())):
         notes.append("The model is in training mode: call its eval() to capture inference.")
+    if cast := next((call.autocast for call in live.calls if call.autocast), None):
+        notes.append(
+            f"The model runs under autocast, and a problem cannot: use its to({cast[1]}) instead."
+        )
     return Capture(
         model=type(live.model).__name__,
         script=script,
@@ -103,7 +107,12 @@ def _undisturbed(live: LiveModel) -> Iterator[None]:
     gpus = [live.device] if live.device.type == "cuda" else []
     buffers = [(each, each.to("cpu", copy=True)) for each in live.model.buffers()]
     try:
-        with torch.random.fork_rng(gpus), torch.cuda.device(gpus[0] if gpus else -1):
+        with (
+            torch.random.fork_rng(gpus),
+            torch.cuda.device(gpus[0] if gpus else -1),
+            # A problem is tried here as the judge will run it. Each call has its own autocast.
+            torch.autocast(live.device.type, enabled=False),
+        ):
             yield
     finally:
         with torch.inference_mode():

@@ -1,5 +1,8 @@
 """A capture in words."""
 
+import shlex
+from pathlib import Path
+
 from kettle.record.capture import Capture, ModelPart
 from kettle.record.tables import format_table
 from kettle.record.units import format_pct, format_us
@@ -37,8 +40,21 @@ def describe_capture(capture: Capture) -> str:
             for each in large[:_LISTED]
         ]
     if more := len(capture.left_out) - len(large[:_LISTED]):
-        lines.append(f"{more} more parts that were left out are in capture.json.")
+        lines.append(f"capture.json lists {more} more.")
     return "\n".join(lines)
+
+
+def next_steps(capture: Capture, folder: Path) -> list[str]:
+    """A problem is judged at fp32 unless its user says otherwise."""
+    if not capture.problems:
+        return []
+    first = capture.problems[0]
+    flag = f" --precision {first.precision}" * (first.precision != "fp32")
+    place, file = (shlex.quote(str(each)) for each in (folder, first.file_in(folder)))
+    return [
+        f"To make the model faster: kettle optimize {place}",
+        f"To judge a kernel of your own: kettle check {file} CANDIDATE{flag}",
+    ]
 
 
 def stands_for(part: ModelPart) -> str:

@@ -28,10 +28,10 @@ def capture(
 ) -> None:
     """Find where a model's time can be won, and write a problem for each of those parts."""
     from kettle.capture.script import capture_script
-    from kettle.capture.summary import describe_capture
+    from kettle.capture.summary import describe_capture, next_steps
 
     found = capture_script(script.expanduser(), arguments or (), out.expanduser(), top, model)
     if as_json:
         typer.echo(found.model_dump_json(indent=2))
     else:
-        show(f"{describe_capture(found)}\n\nWrote {out}.")
+        show("\n".join([describe_capture(found), "", f"Wrote {out}.", *next_steps(found, out)]))
