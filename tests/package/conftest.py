@@ -24,7 +24,8 @@ def pack(tmp_path_factory):
     """Gives the imported package, its folder and the notes. It leaves out the package's test."""
 
     def packed(name, problem, candidate, beside=(), **options):
-        folder = tmp_path_factory.mktemp(name)
+        # Where our best known kernels lie, once kettle is installed.
+        (folder := tmp_path_factory.mktemp(name) / "site-packages/kernels").mkdir(parents=True)
         for file, text in {"problem.py": problem, "mine.py": candidate, **dict(beside)}.items():
             (folder / file).write_text(text)
         source = find_problem(str(folder / "problem.py"))

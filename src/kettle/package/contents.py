@@ -90,16 +90,9 @@ class OwnFiles:
         self._opened |= {str(getattr(each, "__dict__", {}).get("__file__")) for each in new}
 
     def write(self, folder: Path, leave_out: list[str | None]) -> None:
-        installed = [sys.prefix, sys.base_prefix, os.path.dirname(kettle.__file__), os.getcwd()]
         for path in map(Path, self._opened.difference(leave_out)):
             home = next(filter(path.is_relative_to, self._folders), None)
-            foreign = {"__pycache__", "site-packages", "dist-packages"}.intersection(path.parts)
-            if (
-                home
-                and path.is_file()
-                and not foreign
-                and not any(map(path.is_relative_to, installed))
-            ):
+            if home and path.is_file() and not _is_installed(path, Path(home)):
                 copy = folder / path.relative_to(home)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(path, copy)
@@ -107,3 +100,12 @@ class OwnFiles:
     def _on_event(self, event: str, details: tuple[Any, ...]) -> None:
         if self._watching and event == "open" and isinstance(details[0], str | os.PathLike):
             self._opened.add(os.path.abspath(details[0]))
+
+
+def _is_installed(path: Path, home: Path) -> bool:
+    """Only what lies within `home` counts: our own kernels have theirs in an installation."""
+    roots = (sys.prefix, sys.base_prefix, os.path.dirname(kettle.__file__), os.getcwd())
+    names = path.relative_to(home.parent).parts
+    return not {"__pycache__", "site-packages", "dist-packages"}.isdisjoint(names) or any(
+        path.is_relative_to(root) and Path(root).is_relative_to(home) for root in roots
+    )

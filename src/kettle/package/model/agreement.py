@@ -1,6 +1,5 @@
 """Whether a model's outputs are still those of the original, but for rounding."""
 
-import contextlib
 import re
 import sys
 from collections import defaultdict
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
 from kettle.capture.calls import CallArguments, LiveModel, RecordedCall
+from kettle.capture.live import cause
 from kettle.judge.compare import TOLERANCES
 from kettle.judge.dtypes import precision_name
 from kettle.judge.watcher import OperatorWatcher
@@ -42,6 +42,7 @@ def outputs_of(module: nn.Module, call: RecordedCall) -> Outputs:
 class OriginalOutputs:
     def __init__(self, live: LiveModel) -> None:
         self._live = live
+        self.note: str | None = None
         self._expected = {
             call.name: outputs_of(live.model.get_submodule(call.path), call) for call in live.calls
         }
@@ -74,13 +75,17 @@ class OriginalOutputs:
             precise = _HigherPrecision(narrow)
             given = [call.arguments.args, call.arguments.kwargs]
             arguments = CallArguments(*map_inputs(precise.widened, given))
-            # Without that figure the plain tolerance holds, which is the stricter.
-            with contextlib.suppress(Exception):
+            try:
                 module = model.get_submodule(call.path)
                 with precise:
                     exact = outputs_of(module, replace(call, arguments=arguments, autocast=None))
                 for path, ours in self._expected[call.name].items():
                     found[path] = max(found[path], self._distance(ours, exact[path]))
+            except Exception as error:
+                self.note = (
+                    f"The model fails in a higher precision ({cause(error)}), so its own "
+                    "rounding is not known, and only the plain tolerance is allowed."
+                )
         return found
 
     def _distance(self, got: Tensor, expected: Tensor) -> float:

@@ -52,7 +52,7 @@ class ModelTrials:
         else:
             kernel.instances.clear()
         notes = [str(each.message) for each in warned if each.category is FallbackWarning]
-        return trial.model_copy(update={"notes": notes})
+        return trial.model_copy(update={"notes": trial.notes + notes})
 
     def time_all(self) -> ModelTiming:
         return self._time([], self.kept, is_last=True)
@@ -91,7 +91,8 @@ class ModelTrials:
         if worst.error > worst.limit:
             off = "is not finite" if worst.error > 1e300 else f"is off by {worst.error:.2g}"
             reason = f"it spoils the model: {worst.output} {off}, and {worst.limit:.2g} is allowed"
-            return ModelTrial(left_out=reason, agreement=worst), served
+            notes = [self._original.note] if self._original.note else []
+            return ModelTrial(left_out=reason, agreement=worst, notes=notes), served
         timing = self._time(self.kept, with_it)
         if gains.is_gain(timing.total):
             return ModelTrial(agreement=worst, timing=timing, elements=spans), served
