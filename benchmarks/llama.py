@@ -151,10 +151,12 @@ def main() -> None:
         warm_up(contenders, prompts)
         optimized.result()
     sys.path.insert(0, str(given.out / "package"))
-    ours, with_rotary = patched(model, importlib.import_module(PACKAGE).apply)
+    package = importlib.import_module(PACKAGE)
+    ours, with_rotary = patched(model, package.apply)
     contenders["ours"] = with_rotary(ours)
     contenders["ours and torch.compile"] = with_rotary(compiled(ours))
     compare_logits(model, contenders["ours"], prompts[1])
+    print("  calls of our kernels:", {name: each.calls for name, each in package.kernels.items()})
     warm_up(contenders, prompts)
 
     name = torch.cuda.get_device_name() if DEVICE == "cuda" else "CPU"

@@ -12,6 +12,7 @@ import functools
 import re
 import statistics
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -147,6 +148,8 @@ def main() -> None:
     parser.add_argument("--peers", type=Path)
     if peers := parser.parse_args().peers:
         sys.path.append(str(peers))
+    # A backend that refuses its inputs has a row that says so.
+    warnings.filterwarnings("ignore", "(?s).*sdp_utils")
     build_with_kettle()
     with ThreadPoolExecutor() as threads:
         list(threads.map(import_candidate, (KERNELS / f"{name}.py" for name in STEPS)))
