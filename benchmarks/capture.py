@@ -7,7 +7,6 @@ a GPU. It is given for the script alone, and for the same script under `kettle c
 """
 
 import argparse
-import json
 import re
 import subprocess
 import sys
@@ -20,6 +19,7 @@ from kettle.record.capture import Capture
 
 SCRIPT = Path(__file__).parent / "user_scripts" / "models.py"
 NAMES = ("llama", "vit", "resnet", "mixtral", "mamba")
+JOBS = {"cpu": 1, "cuda": 2}
 KETTLE = (sys.executable, "-m", "kettle")
 
 
@@ -38,27 +38,19 @@ def report(name: str, target: str, flags: list[str], folder: Path) -> bool:
     command = (*KETTLE, "capture", SCRIPT, "--out", folder, "--", name, target, *flags)
     capture_s, capture_mib = measured(*command)
     capture = Capture.read(folder)
-    print(f"{describe_capture(capture)}\n", flush=True)
-    rows = []
-    for precision in {each.precision for each in capture.problems}:
-        files = [
-            str(each.file_in(folder)) for each in capture.problems if each.precision == precision
-        ]
-        lint = [*KETTLE, "problems", "lint", *files, "--target", target, "--precision", precision]
-        rows += json.loads(subprocess.run([*lint, "--json"], capture_output=True, text=True).stdout)
-    flawed = [row for row in rows if row["findings"] or row["not_linted"]]
-    failed = sum("cannot be captured" in each.reason for each in capture.left_out)
     print(
-        f"{name}: {len(rows) - len(flawed)} of {len(capture.problems)} problems pass the lint, and "
-        f"{failed} parts could not be captured. Weights {capture.weights_bytes / 2**20:,.0f} MiB; "
+        f"{describe_capture(capture)}\n\n{name}: weights {capture.weights_bytes / 2**20:,.0f} MiB; "
         f"alone {alone_mib:,.0f} MiB and {alone_s:.0f} s; captured {capture_mib:,.0f} MiB "
         f"({capture_mib / alone_mib:.2f}×) and {capture_s:.0f} s.",
-        *map(json.dumps, flawed),
-        sep="\n",
-        end="\n\n",
         flush=True,
     )
-    return not flawed and capture_mib < 2 * alone_mib
+    is_clean = True
+    for precision in {each.precision for each in capture.problems}:
+        files = [each.file_in(folder) for each in capture.problems if each.precision == precision]
+        judge = ("--target", target, "--precision", precision, "--jobs", str(JOBS[target]))
+        is_clean &= not subprocess.run([*KETTLE, "problems", "lint", *files, *judge]).returncode
+    print(f"{name}: {'all' if is_clean else 'not all'} problems pass the lint.\n", flush=True)
+    return is_clean and capture_mib < 2 * alone_mib
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """A search of 200 evaluations that is killed ten times, and how much of its time is work.
 
-python -m benchmarks.search [--evaluations 200] [--kills 10] [--think 1.0] [--keep DIR]
+python -m benchmarks.search [--evaluations 200] [--no-builds] [--think 1.0] [--keep DIR]
 
 A scripted server edits one line of a real C++ kernel in each reply. It needs no GPU and no key,
 and shows the machinery only: nothing here says what a real model reaches.
@@ -36,6 +36,7 @@ def main():
     parser.add_argument("--evaluations", type=int, default=200)
     parser.add_argument("--kills", type=int, default=10)
     parser.add_argument("--think", type=float, default=1.0, help="A reply's mean time, in s.")
+    parser.add_argument("--no-builds", action="store_true", help="One build serves every kernel.")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", type=Path, help="A new folder in which the search stays.")
     given = parser.parse_args()
@@ -43,7 +44,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         (root := given.keep or Path(scratch)).mkdir(exist_ok=True)
         started_s = time.time()
-        with SearchTrial(root, given.evaluations, given.think) as trial:
+        with SearchTrial(root, given.evaluations, given.think, builds=not given.no_builds) as trial:
             for _ in range(given.kills):
                 trial.kill_after(chance.randrange(share // 2, share + 1), chance.uniform(0, 1))
             result = trial.finish()

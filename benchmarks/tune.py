@@ -7,6 +7,7 @@ With --out it keeps every setting's time, for benchmarks/tune_search.py.
 """
 
 import argparse
+import json
 import random
 import statistics
 import time
@@ -57,7 +58,8 @@ def timed_tuning(code, bench, jobs, budget, out):
     seconds = time.monotonic() - started_s
     print(f"{describe_tuning(tuning)}\nThat took {seconds:.1f} s.", flush=True)
     if out:
-        out.with_suffix(".json").write_text(tuning.model_dump_json(exclude_none=True))
+        tried = [[*each.values.values(), each.median_us] for each in tuning.tried]
+        out.with_suffix(".json").write_text(json.dumps(tried))
     space = Space(candidate)
     return tuning, space.candidate(space.setting(tuning.values)), seconds
 
@@ -67,7 +69,9 @@ def compare(path, bench, executor, checks, out):
         return bench.screen(candidate, secret_seed(), None)
 
     code, jobs = path.read_text(), executor.size
+    started_s = time.monotonic()
     list(executor.map(screened, [Candidate(code=code)] * jobs))
+    print(f"The judges were warm after {time.monotonic() - started_s:.1f} s.", flush=True)
     kept = [out and out / f"{path.stem}-{side}" for side in ("tuned", "all")]
     _, tuned, tuning_s = timed_tuning(code, bench, jobs, None, kept[0])
     every, best, every_s = timed_tuning(code, bench, jobs, EVERY_SETTING, kept[1])
@@ -81,7 +85,8 @@ def compare(path, bench, executor, checks, out):
         f"All {count} settings: {every_s:.0f} s, or {100 * every_s / count:.0f} s a hundred. "
         f"The best is {spell(every.values)}.\n"
         f"Tuning: {tuning_s:.0f} s, {tuning_s / every_s:.0%} of that time, "
-        f"and {loss:.1%} slower than the best on the device.",
+        f"and {loss:.1%} slower than the best on the device. Their times in µs, in turns: "
+        f"{', '.join(f'{each:.1f}' for each in times_us)}",
         flush=True,
     )
     if checks:
@@ -102,7 +107,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=8)
     parser.add_argument("--size", type=int, default=4096)
-    parser.add_argument("--checks", type=int, default=16, help="Whole verdicts to time.")
+    parser.add_argument("--checks", type=int, default=8, help="Whole verdicts to time.")
     parser.add_argument("--only", choices=PRECISIONS)
     parser.add_argument("--out", type=Path)
     given = parser.parse_args()

@@ -7,12 +7,12 @@ ROWS, COLUMNS, DEPTH, THREAD_ROWS, THREAD_COLUMNS = 32, 32, 8, 2, 2
 TUNE = {
     "ROWS": [32, 64, 128],
     "COLUMNS": [32, 64, 128],
-    "DEPTH": [8, 16],
+    "DEPTH": [8, 16, 32],
     "THREAD_ROWS": [2, 4, 8],
     "THREAD_COLUMNS": [2, 4, 8],
 }
 THREADS = (ROWS // THREAD_ROWS) * (COLUMNS // THREAD_COLUMNS)
-assert 64 <= THREADS <= 512
+assert 32 <= THREADS <= 1024
 
 constants = f"""
 constexpr int R = {ROWS}, C = {COLUMNS}, D = {DEPTH}, THREADS = {THREADS};

@@ -6,13 +6,13 @@ import triton.language as tl
 
 ROWS, COLUMNS, DEPTH, WARPS, STAGES = 64, 64, 32, 4, 2
 TUNE = {
-    "ROWS": [64, 128, 256],
-    "COLUMNS": [64, 128, 256],
+    "ROWS": [32, 64, 128, 256],
+    "COLUMNS": [32, 64, 128, 256],
     "DEPTH": [32, 64, 128],
     "WARPS": [4, 8],
-    "STAGES": [2, 3, 4],
+    "STAGES": [2, 3, 4, 5],
 }
-assert ROWS * COLUMNS <= 128 * 256
+assert 64 * 64 <= ROWS * COLUMNS <= 128 * 256
 assert 2 * (ROWS + COLUMNS) * DEPTH * STAGES <= 227 * 1024
 
 

@@ -39,6 +39,7 @@ torch::Tensor twice(torch::Tensor input, int64_t wait_us, int64_t factor) {
 extension = load_inline(name="twice", cpp_sources=SOURCE, functions=["twice"])
 ''',
 )
+BUILT_ANEW = KERNEL.replace("=SOURCE,", '=SOURCE.replace("(wait_us)", f"({WAIT_US})"),')
 MODEL = '[[models]]\nmodel = "chat/{}"\nbase_url = "{}"\nprices = {{ input = 1, output = 2 }}\n'
 _LINE = re.compile(r"WAIT_US, FACTOR = (\d+), \d  # reply \d+")
 
@@ -46,7 +47,7 @@ _LINE = re.compile(r"WAIT_US, FACTOR = (\d+), \d  # reply \d+")
 class SearchTrial:
     """Each reply changes one line, and numbers it. One in five is the fastest, and wrong."""
 
-    def __init__(self, root, evaluations, think_s=0.0, flags=()):
+    def __init__(self, root, evaluations, think_s=0.0, flags=(), builds=False):
         self.root, self.evaluations, self.folder = root, evaluations, RunFolder(root / "out")
         self.server = ScriptedServer(rule=self._answer)
         self.thinking = []
@@ -56,7 +57,7 @@ class SearchTrial:
         self._think_s, self._flags, self._starts = think_s, flags, []
         self._numbers = iter(range(1, 10**6))
         (root / "problem.py").write_text(PROBLEM)
-        (root / "start.py").write_text(KERNEL)
+        (root / "start.py").write_text(BUILT_ANEW if builds else KERNEL)
         (root / "models.toml").write_text("".join(MODEL.format(m, self.server.url) for m in "ab"))
 
     def __enter__(self):

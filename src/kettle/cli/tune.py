@@ -23,7 +23,7 @@ def tune(
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the tuned candidate.")],
     budget: Annotated[
         int | None,
-        typer.Option(min=1, max=2000, help="The most settings to try; a quarter unless given."),
+        typer.Option(min=1, max=2000, help="The most settings to try; 16 to 100 unless given."),
     ] = None,
     jobs: Annotated[
         int | None, typer.Option(min=1, max=256, help="Settings to build and check at once.")

@@ -31,9 +31,10 @@ class Gain(Record):
 
 
 def sample_us(sample: Sample, clock: Clock) -> float:
-    """A call that is too slow to have a device time has its latency instead."""
+    """The device's time is a part of the latency, unless another process has come between."""
     return statistics.geometric_mean(
-        (times.device_us if clock == "device" else None) or times.median_us for times in sample
+        min(times.median_us, (clock == "device" and times.device_us) or math.inf)
+        for times in sample
     )
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from kettle.tune.space import Setting
 
-_FEWEST = 16
+_FEWEST, _PER_ROOT = 16, 2.5
 _WHOLE_GRID, _LEADERS, _MOST_MODELLED = 2000, 4, 200
 _LENGTH, _NOISE, _OPTIMISM = 1.0, 0.01, 1.5
 
@@ -29,8 +29,8 @@ class SettingChooser:
         self._pool = list(filter(self._allows, drawn))
         self.allowed = size * len(self._pool) // len(drawn)
         """How many settings there are. Of a large grid it is an estimate."""
-        self.usual_budget = max(self.allowed // 4, _FEWEST)
-        """A quarter of the settings that are allowed, unless there are few."""
+        self.usual_budget = max(round(_PER_ROOT * math.sqrt(self.allowed)), _FEWEST)
+        """What a search needs grows far more slowly than its grid."""
 
     def next(
         self, times_us: Mapping[Setting, float], pending: Collection[Setting]

@@ -35,7 +35,7 @@ class TuningJudge(Protocol):
 @dataclass(frozen=True)
 class TuningOptions:
     budget: int | None = None
-    """The most settings to try. By default a quarter of them, up to `most`."""
+    """The most settings to try. By default it follows from their number, up to `most`."""
     most: int = 100
     jobs: int = 1
     clock: Clock | None = None
