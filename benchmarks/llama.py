@@ -26,7 +26,7 @@ from benchmarks.user_scripts.llama import DEVICE, STEPS, decode, model_and_promp
 
 SCRIPT = Path(__file__).parent / "user_scripts" / "llama.py"
 PACKAGE = "fast_llama"
-ROUNDS, ROUND_S = 15, 0.1
+ROUNDS, ROUND_S = 30, 0.06
 
 
 def optimize(folder: Path, tiny: bool) -> None:

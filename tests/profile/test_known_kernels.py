@@ -69,9 +69,8 @@ def test_a_large_copy_runs_at_its_bytes_over_its_time():
 def test_a_large_product_is_bound_by_compute():
     roof = profiled("product", 4096, "x @ x").roofline
     assert (roof.bound, roof.work.product_flops) == ("compute", 2 * 4096**3)
-    # cuBLAS uses the FP32 pipe, and the floor allows for split products on tensor cores.
-    assert roof.least_us == pytest.approx(roof.work.flops / roof.peak_tflops / 1e6)
-    assert 0 < roof.sol_pct <= 100
+    # cuBLAS uses the FP32 pipe. The floor is three products on tensor cores, 16 times as fast.
+    assert 30 * 3 / 16 < roof.sol_pct <= 100
 
 
 @pytest.mark.gpu
