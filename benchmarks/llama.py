@@ -32,7 +32,8 @@ ROUNDS, ROUND_S = 30, 0.06
 def optimize(folder: Path, tiny: bool) -> None:
     if (folder / "package").is_dir():
         return
-    script = [SCRIPT, "--out", folder, "--", *["--tiny"] * tiny]
+    # The top problem is the decoder layer, which holds all the others.
+    script = [SCRIPT, "--out", folder, "--top", "1", "--", *["--tiny"] * tiny]
     for arguments in (["capture", *script], ["optimize", folder, "--name", PACKAGE]):
         started = time.perf_counter()
         subprocess.run([sys.executable, "-m", "kettle", *arguments], check=True)
