@@ -100,7 +100,15 @@ class Bench:
             )
 
     def small_problems(self) -> None:
-        self.hold_rate("small", itertools.cycle(self.small))
+        """Those that do not build, or fail, are not given again."""
+
+        def rotation() -> Iterator[Path]:
+            for kernel in itertools.cycle(self.small):
+                past = [row for row in self.rows["small"] if row["kernel"] == kernel.name]
+                if all(is_built_and_timed(row["verdict"]) for row in past):
+                    yield kernel
+
+        self.hold_rate("small", rotation())
 
     def hold_rate(self, stage: str, kernels: Iterator[Path]) -> None:
         """The time includes the start of the judges. Only verdicts that end within it count."""
@@ -120,10 +128,10 @@ class Bench:
         list(workers)
         self.rows[stage] = [row for row in self.rows[stage] if row["to_s"] <= end_s]
         done = [row["verdict"] for row in self.rows[stage]]
-        hours, timed = self.arguments.seconds / 3600, sum(bool(each["timing"]) for each in done)
+        hours, timed = self.arguments.seconds / 3600, sum(map(is_built_and_timed, done))
         print(
             f"{stage}: {len(done) / hours:,.0f} verdicts an hour, {timed / hours:,.0f} of them "
-            f"timed, with {pool.size} judges over {self.arguments.seconds:g} s"
+            f"built and timed, with {pool.size} judges over {self.arguments.seconds:g} s"
         )
         self.summarise(stage)
 
@@ -195,6 +203,11 @@ def is_small(kernel: Path) -> bool:
     fits = (case_of(kernel)["largest_tensor_bytes"] or math.inf) <= SMALL_BYTES
     builds = "__global__" in (kernel / "candidate.py").read_text()
     return fits and builds and "level3" not in kernel.name
+
+
+def is_built_and_timed(verdict: dict) -> bool:
+    has_failed = any(each.startswith("One build failed") for each in verdict["warnings"])
+    return bool(verdict["timing"] and verdict["extensions"]) and not has_failed
 
 
 def device_times_us(rows: list[dict]) -> dict[str, float]:

@@ -43,7 +43,10 @@ class _Turn:
 
     def is_wanted(self) -> bool:
         least_s = _LONE_TURN_S if self.alone else _SHARED_TURN_S
-        return time.monotonic() - self._since > least_s and is_locked(self._gate)
+        return time.monotonic() - self._since > least_s and self.has_queue()
+
+    def has_queue(self) -> bool:
+        return is_locked(self._gate)
 
 
 class _Held(threading.local):
@@ -89,6 +92,11 @@ def is_shared() -> bool:
 def is_wanted() -> bool:
     """Whether this thread has had a fair turn, and keeps another waiting."""
     return _held.turn is not None and _held.turn.is_wanted()
+
+
+def has_queue() -> bool:
+    """Whether another waits for this thread's turn to end."""
+    return _held.turn is not None and _held.turn.has_queue()
 
 
 def give_way(finish: Callable[[], None], even_alone: bool = False) -> None:

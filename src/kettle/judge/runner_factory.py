@@ -17,15 +17,18 @@ class Spare:
         self._spawner = spawner
         self._child: Child | None = None
         self._settings: dict[str, Any] = {}
+        self._takers = 0
 
     def take(self, settings: dict[str, Any]) -> Child | None:
+        self._takers += 1
         if settings != self._settings:
             self.close()
         child, self._child = self._child, None
         return child
 
     def start(self, settings: dict[str, Any], preload: list[str]) -> None:
-        if self._child is None:
+        """A command that judges only one candidate would never use it."""
+        if self._child is None and self._takers > 1:
             self._child = Child(self._spawner, "runner", **settings, preload=preload)
             self._settings = settings
 

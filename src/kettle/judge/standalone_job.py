@@ -43,6 +43,8 @@ class StandaloneJob(Record):
     memory_bytes: int
     picks: tuple[Pick, ...] = (Pick.CENTRE,)
     warm_up: bool = False
+    alone: bool = False
+    """Whether its calls need the device to themselves."""
     rewrite_products: bool = False
 
 

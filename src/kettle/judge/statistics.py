@@ -122,11 +122,12 @@ class Effort:
         """`fixed` is the part of the interval that more samples would not narrow."""
         return noise <= max(self.noise_target, fixed / 2, _ROUGH if ratio < _SLOW else 0)
 
-    def is_enough(self, rounds: int, precise: bool, elapsed_s: float) -> bool:
+    def is_enough(self, rounds: int, precise: bool, elapsed_s: float, hurry: bool = False) -> bool:
+        """In a `hurry`, others are waiting for the device."""
         if precise and rounds >= self.fewest_rounds:
             return True
         budget_s = self.budget_s * (1 if precise or rounds >= self.fewest_rounds else 3)
-        return elapsed_s >= budget_s and rounds >= 3
+        return elapsed_s >= budget_s / (4 if hurry else 1) and rounds >= 3
 
 
 # Nobody needs to know closely by how much a kernel is under half as fast as its reference.

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kettle.judge import device_lock
 from kettle.judge.standalone_job import StandaloneJob
 from kettle.profile import ncu_pages, standalone
 from kettle.profile.bounds import Unavailable, bounded, rate
@@ -32,8 +31,8 @@ def measure_counters(
     if not names:
         raise Unavailable("no kernel was launched")
     with standalone.scratch() as folder:
-        with device_lock.hold(device, alone=True):
-            done = standalone.run_standalone(job, ncu_command(ncu, names, count), folder, timeout_s)
+        job = job.model_copy(update={"alone": True})
+        done = standalone.run_standalone(job, ncu_command(ncu, names, count), folder, timeout_s)
         if "ERR_NVGPUCTRPERM" in done.output:
             raise Unavailable("the driver lets only administrators read them (ERR_NVGPUCTRPERM)")
         if not (folder / _REPORT).is_file():

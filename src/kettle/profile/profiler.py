@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kettle.build.builder import Builder, BuildResult
-from kettle.judge import device_lock
 from kettle.judge.candidate import Candidate
 from kettle.judge.client import Judge
 from kettle.judge.options import CheckRequest, JudgeOptions
@@ -86,7 +85,7 @@ class Profiler:
         job = self._job(candidate)
         if job.staging.sizes_vary:
             job = job.model_copy(update={"picks": (Pick.SMALLEST, Pick.LARGEST, Pick.ODD)})
-        return sanitizer.sanitize(job, self.judge.device, timeout_s, tools)
+        return sanitizer.sanitize(job, timeout_s, tools)
 
     def disassemble(self, candidate: Candidate, ptx: bool) -> tuple[Verdict, list[MachineCode]]:
         verdict, built = self.judge.build_extensions(candidate)
@@ -120,8 +119,7 @@ class Profiler:
         self.judge.check(candidate, CheckRequest(seed=self.seed))
         job = self._job(candidate)
         with standalone.scratch() as folder:
-            with device_lock.hold(self.judge.device):
-                done = standalone.run_standalone(job, [], folder, self.options.timeout_s)
+            done = standalone.run_standalone(job, [], folder, self.options.timeout_s)
             cubins = sorted(folder.rglob("*.cubin"))
             if done.returncode and not cubins:
                 raise Unavailable(f"the call failed: {standalone.cause_of(done)}")

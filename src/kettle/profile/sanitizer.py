@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from kettle.judge import device_lock
 from kettle.judge.candidate import Candidate
 from kettle.judge.standalone_job import StandaloneJob
 from kettle.profile import standalone
@@ -17,7 +16,6 @@ from kettle.profile.bounds import Unavailable
 from kettle.profile.machine_code import disassemble
 from kettle.profile.ncu_pages import Locate
 from kettle.profile.places import line_of
-from kettle.record.device import Device
 from kettle.record.profile import function_name
 from kettle.record.verdict import Status, Verdict
 from kettle.sandbox.command import Finished
@@ -77,11 +75,9 @@ class SanitizerRun:
         return faultless and bool(self.sizes) and (self.timed_out or not self.stopped)
 
 
-def sanitize(
-    job: StandaloneJob, device: Device, timeout_s: float, tools: Sequence[str]
-) -> list[SanitizerRun]:
+def sanitize(job: StandaloneJob, timeout_s: float, tools: Sequence[str]) -> list[SanitizerRun]:
     program = standalone.require("compute-sanitizer")
-    with device_lock.hold(device), ThreadPoolExecutor(len(tools)) as pool:
+    with ThreadPoolExecutor(len(tools)) as pool:
         check = partial(_check, program, job, own_kernels(job), timeout_s)
         # The context holds what cancels the call.
         runs = [pool.submit(copy_context().run, check, tool) for tool in tools]

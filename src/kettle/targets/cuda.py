@@ -36,6 +36,8 @@ class CudaTarget(Target):
 
     def __init__(self) -> None:
         """It has no context, and so holds no memory, until it is first used."""
+        # PyTorch would start NVML to count them, which holds up every process's use of the driver.
+        vars(torch.cuda)["_cached_device_count"] = torch._C._cuda_getDeviceCount()
         self._properties: Any = torch.cuda.get_device_properties(0)
         self._clock_mhz = cuda_driver.attribute(_CLOCK_KHZ) / 1e3
         self._wait = cuda_driver.library().cuCtxSynchronize
@@ -45,6 +47,10 @@ class CudaTarget(Target):
         return torch.zeros(1, dtype=torch.float32, device=self.device)
 
     def facts(self) -> Device:
+        return self._facts
+
+    @functools.cached_property
+    def _facts(self) -> Device:
         card = self._properties
         shared = card.shared_memory_per_block_optin
         return Device(

@@ -32,7 +32,7 @@ def stored_verdict(
     judge: Callable[[], Verdict],
 ) -> Verdict:
     """The one that is stored, or else that of `judge`, which is then stored."""
-    files = [(each.code, each.path) for each in (candidate, *options.baseline_files)]
+    files = [(candidate.code, candidate.path), *((f.code, f.path) for f in options.baseline_files)]
     if any(_may_read_beside(*each) for each in files):
         return judge()
     started_s = time.monotonic()

@@ -258,7 +258,11 @@ class Referee(RefereeCommands):
                 claim.record(need_bytes)
             elif not claim.acquire(claim.total_bytes if self._whole_device else need_bytes, wait):
                 return False
-        self._is_using_memory |= not base_only
+        if not (base_only or self._is_using_memory):
+            # Making a context may take seconds, for which nobody's timing should wait.
+            with phase("start"):
+                self._target.check()
+            self._is_using_memory = True
         return True
 
     def _has_room(self) -> bool:

@@ -188,7 +188,8 @@ class PairedTimer:
             precise = all(self._is_precise(candidate, each, effort) for each in references)
             settled = len(self._confirmed(candidate)) >= 3 or number + 1 >= _ROUNDS_TO_ACCUSE
             out_of_time = limit.left_s < 10 * (left_s - limit.left_s)
-            if out_of_time or (settled and effort.is_enough(number + 1, precise, elapsed_s)):
+            enough = effort.is_enough(number + 1, precise, elapsed_s, device_lock.has_queue())
+            if out_of_time or (settled and enough):
                 break
         if throttled:
             self._findings.warn(

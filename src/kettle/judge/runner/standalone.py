@@ -14,6 +14,7 @@ import torch
 
 from kettle.build.builder import BuildResult
 from kettle.build.spec import ExtensionSpec
+from kettle.judge import device_lock
 from kettle.judge.extensions import Extensions
 from kettle.judge.runner import importing
 from kettle.judge.runner.failures import describe_failure
@@ -86,7 +87,7 @@ def _run(job: StandaloneJob, target: Target) -> None:
     for pick, workload in itertools.product(job.picks, job.staging.workloads):
         sizes = Sizes(pick, job.seed)
         spec = weights.draw(sizes, 0, job.staging.training)[0]
-        with torch.no_grad():
+        with device_lock.hold(target.facts(), job.alone), torch.no_grad():
             model = build_instance(factory, spec, job.staging.strategy, target.device).model
             inputs = problem.at(workload).inputs(sizes, job.seed, target.device, dtype)
             if job.warm_up:
