@@ -3,8 +3,8 @@
     python -m benchmarks.format_loading CHECKOUT... [--judge-gb N] [--jobs N]
 
 A problem loads if it is imported and its inputs are drawn: the shapes of every workload, and the
-values of the smallest. Where those take at most `--judge-gb`, its reference is also judged there
-as a candidate.
+values of the smallest if they fit in 1 GB. Where they take at most `--judge-gb`, its reference is
+also judged there as a candidate.
 """
 
 import argparse
@@ -23,6 +23,8 @@ from kettle.problems.sizes import Sizes
 from kettle.problems.source import ProblemSource, find_problems
 from kettle.record.errors import StatusError
 
+MOST_DRAWN_BYTES = 10**9
+
 
 def load(source: ProblemSource) -> tuple[str, int]:
     """The smallest workload, and the bytes of its inputs."""
@@ -33,7 +35,8 @@ def load(source: ProblemSource) -> tuple[str, int]:
         return sum(each.nbytes for each in tensors_in(inputs))
 
     smallest = min(problem.workloads, key=lambda name: size_bytes(name, "meta"))
-    return smallest, size_bytes(smallest, "cpu")
+    is_small = size_bytes(smallest, "meta") <= MOST_DRAWN_BYTES
+    return smallest, size_bytes(smallest, "cpu" if is_small else "meta")
 
 
 def group_of(source: ProblemSource, checkout: Path) -> str:

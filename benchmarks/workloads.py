@@ -80,7 +80,8 @@ def main() -> None:
     parser.add_argument("--practice", action="store_true", help="time as briefly as a tool does")
     arguments = parser.parse_args()
     with Judge(None, JudgeOptions(target=arguments.target)) as judge:
-        assert judge.device
+        # What only a judge's first verdict pays would flatter the ratio.
+        measure(judge, arguments, 2, timing=True)
         for timing in (False, True):
             few, many = (measure(judge, arguments, count, timing) for count in (5, 50))
             print(

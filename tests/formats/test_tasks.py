@@ -80,3 +80,13 @@ def test_a_task_is_sized_without_memory(tmp_path):
         Sizes(), 0, torch.device("meta"), torch.float32
     )
     assert data[0].shape == (10**12, 33)
+
+
+@pytest.mark.slow
+def test_a_reference_may_be_wider_than_its_task(check, tmp_path):
+    wide = files.ADD.replace("return out", "return out.to(torch.float64)")
+    task = files.task(tmp_path, wide)
+    code = "def custom_kernel(data):\n    return (data[0] + data[1]).{}()\n"
+    assert check(task, code.format("float"), allow_pytorch=True).status == "correct"
+    verdict = check(task, code.format("half"), allow_pytorch=True)
+    assert (verdict.status, verdict.correctness.benchmark_pass) == ("incorrect", None)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from kettle.problems.loading import Problem, describe
+from kettle.problems.loading import Problem, describe, problem_code
 from kettle.problems.popcorn import Popcorn
 from kettle.problems.sizes import Pick, Sizes
 from kettle.problems.source import ProblemSource, find_problem, find_problems, summary
@@ -74,3 +74,9 @@ def test_names_and_folders(tmp_path):
     for name in ("b.py", "a.py", "__init__.py"):
         (tmp_path / name).touch()
     assert [each.name for each in find_problems([str(tmp_path)])] == ["a", "b"]
+
+
+def test_a_reference_that_this_gpu_cannot_run_is_the_machines_fault():
+    with pytest.raises(StatusError, match="another kind of GPU") as caught, problem_code("It"):
+        raise RuntimeError("CUDA error: CUBLAS_STATUS_NOT_SUPPORTED when calling `cublasLtMatmul`")
+    assert caught.value.status == "not_judged"

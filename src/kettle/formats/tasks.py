@@ -32,12 +32,13 @@ class Model(torch.nn.Module):
     {description}
 
     def forward(self, data):
-        return BENCHMARK.ref_kernel(data)
+        return BENCHMARK.ref_kernel(data){note}
 
 
 def get_inputs(**arguments):
     return [BENCHMARK.generate_input(arguments)]
 """
+_NARROWED = "  # A float64 result becomes float32, unless an input is float64."
 _OWN_CHECK = """
 
 def check_output(output, expected, data):
@@ -93,6 +94,7 @@ def translate_task(path: Path, text: str) -> str:
         files=assignment("FILES", files),
         workloads=assignment("WORKLOADS", timed | untimed),
         untimed=assignment("UNTIMED", list(untimed)) if timed and untimed else "",
+        note=_NARROWED if "float64" in ast.unparse(reference["ref_kernel"]) else "",
         rtol=_stated_rtol(used),
         description=literal(task.description.strip() or path.parent.name),
     )

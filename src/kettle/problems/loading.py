@@ -34,6 +34,8 @@ DTYPES: dict[Precision, torch.dtype] = {
     "fp16": torch.float16,
     "bf16": torch.bfloat16,
 }
+# As with an fp4 product before Blackwell.
+_NEEDS_OTHER_GPU = ("CUBLAS_STATUS_NOT_SUPPORTED", "no kernel image is available")
 _FILENAME = "<problem>"
 
 
@@ -80,6 +82,9 @@ def problem_code(doing: str) -> Iterator[None]:
         cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:300]}"
         if is_out_of_memory(error):
             message = f"The problem does not fit in this machine's memory ({doing}): {cause}"
+            raise StatusError(Status.NOT_JUDGED, message) from error
+        if any(sign in str(error) for sign in _NEEDS_OTHER_GPU):
+            message = f"The problem needs another kind of GPU. {doing} failed{where}: {cause}"
             raise StatusError(Status.NOT_JUDGED, message) from error
         raise StatusError(Status.BAD_PROBLEM, f"{doing} failed{where}: {cause}") from error
 

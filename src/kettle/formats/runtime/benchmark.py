@@ -17,6 +17,8 @@ class Benchmark(ABC):
     name: str
     compares_inputs = True
     """False where only the returned value counts, and any input may be overwritten."""
+    compares_dtypes = True
+    """False where the benchmark may pass an output of another type than the reference's."""
 
     def may_vary(self, tensor: Tensor) -> bool:
         """Whether the trials with other values may change an input.

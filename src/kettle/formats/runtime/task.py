@@ -16,7 +16,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from kettle.formats.runtime.benchmark import Benchmark, WorkloadValues
 from kettle.record.verdict import BenchmarkAnswer
@@ -90,9 +90,14 @@ def _on_any_target(shapes_only: bool = False) -> Iterator[None]:
         yield
 
 
+def _is_float64(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.dtype is torch.float64
+
+
 class TaskBenchmark(Benchmark):
     name = "GPU MODE"
     compares_inputs = False
+    compares_dtypes = False
 
     def __init__(self, files: Mapping[str, str], stated_rtol: float) -> None:
         _TaskModules(files).install()
@@ -112,9 +117,13 @@ class TaskBenchmark(Benchmark):
     def ref_kernel(self, data: Any) -> Any:
         """This is timed, so nothing stands between it and torch without need."""
         if not self._reference_names_gpu or torch.cuda.is_initialized():
-            return self._reference.ref_kernel(data)
-        with _on_any_target():
-            return self._reference.ref_kernel(data)
+            result = self._reference.ref_kernel(data)
+        else:
+            with _on_any_target():
+                result = self._reference.ref_kernel(data)
+        # A reference may add in float64 to be exact, where its task's template returns float32.
+        is_wider = _is_float64(result) and not any(map(_is_float64, tree_leaves(data)))
+        return result.float() if is_wider else result
 
     def check_implementation(self, data: Any, output: Any) -> str | None:
         """Why the task's checker refuses an output. Older ones give only that, not a pair."""

@@ -146,7 +146,10 @@ class Trials:
             cause, inputs = str(error).rstrip("."), ", ".join(case.inputs)
             # Every benchmark refuses a crash or a wrong shape.
             is_refused = not isinstance(error, _WrongValues) and error.status is not Status.INVALID
-            if is_plain and is_refused and not self._has_outputs and findings.benchmark:
+            benchmark = self._prepared.problem.benchmark
+            if benchmark and cause.startswith("Wrong dtype"):
+                is_refused = benchmark.compares_dtypes
+            if is_plain and is_refused and not self._has_outputs and benchmark:
                 self._note_answer(BenchmarkAnswer(refusal=cause))
             message = f"{cause}, in the trial with {name} (inputs {inputs})."
             raise StatusError(error.status, message, error.diagnostics) from error

@@ -62,6 +62,9 @@ def _lint_values(prepared: PreparedProblem) -> Iterator[Finding | None]:
     if shortcut := _shortcut(prepared, outputs, other):
         yield shortcut
         return
+    # A sampler may well draw the same token from another distribution.
+    if prepared.problem.checks_output and not prepared.reference.is_repeatable:
+        return
     redrawn = input_tensors(other.arguments.inputs)
     del other
     for path, old in input_tensors(case.arguments.inputs).items():
