@@ -16,6 +16,7 @@ from unittest import mock
 import torch
 from torch import nn
 
+from kettle.judge import device_lock
 from kettle.judge.compare import TOLERANCES
 from kettle.judge.dtypes import is_wide_float, precision_name, same_bits
 from kettle.judge.messages import Strategy
@@ -273,7 +274,7 @@ def main() -> None:
     target = enter(job)
     try:
         survey = KernelSurvey(job, target.device)
-        with torch.no_grad():
+        with device_lock.hold(target.facts()), torch.no_grad():
             survey.write(Path(files.KERNEL_FOLDER))
     except StatusError as error:
         print(f"\n{SAYS}refused {error}", flush=True)

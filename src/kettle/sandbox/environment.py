@@ -1,5 +1,6 @@
 """The environment of a process that runs other people's code: an allow-list, so no secrets."""
 
+import os
 import re
 from collections.abc import Mapping
 
@@ -20,12 +21,16 @@ withheld: set[str] = set()
 
 
 def clean_environment(environment: Mapping[str, str]) -> dict[str, str]:
-    return {
+    kept = {
         name: value
         for name, value in environment.items()
         if name in _NAMES or (name.startswith(_PREFIXES) and not _SECRET.search(name))
         if name not in withheld
     }
+    if paths := kept.get("PYTHONPATH"):
+        # The process may start in another folder.
+        kept["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+    return kept
 
 
 def on_gpu(gpu: str | None) -> dict[str, str]:

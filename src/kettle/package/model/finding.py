@@ -41,6 +41,8 @@ class PartKernel:
     files: Sequence[Path] = ()
     """The first one that is correct counts."""
     judged: JudgedCandidate | None = field(default=None, repr=False)
+    is_fault: bool = False
+    """Whether the machine is to blame for its being left out."""
 
     @property
     def name(self) -> str:
@@ -103,6 +105,7 @@ def judge_kernels(kernels: Sequence[PartKernel], pool: JudgePool, say: Say) -> N
         elif timings and all(each.speedup_ci95[1] < 1 for each in timings):
             reason = "alone it is slower than the original at every workload"
         kernel.note(verdict=verdict, left_out=reason)
+        kernel.is_fault = verdict.status is Status.NOT_JUDGED
         if reason:
             say(f"{kernel.part.problem} is left out, as {reason}.")
         elif isinstance(speedup := speedup_of(verdict), Speedup):
@@ -150,6 +153,7 @@ def pack_kernels(kernels: Sequence[PartKernel], pool: JudgePool, folder: Path, s
             kernel.note(notes=notes)
         except StatusError as error:
             kernel.note(left_out=as_clause(str(error)))
+            kernel.is_fault = error.status is Status.NOT_JUDGED
 
     _for_each([each for each in kernels if each.is_in], pack, pool.size)
 

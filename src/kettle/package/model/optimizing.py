@@ -91,14 +91,11 @@ def _find_and_pack(plan: ModelPlan, kernels: list[PartKernel], folder: Path, say
             open_to = [each for each in kernels if plan.has_model or each.is_in]
             found = finding.search_kernels(open_to, plan.search, plan.settings, plan.out, say)
             finding.judge_kernels(found, pool, say)
-        faults = [
-            verdict
-            for each in kernels
-            if (verdict := each.result.verdict) and verdict.status is Status.NOT_JUDGED
-        ]
-        if faults and not any(each.is_in for each in kernels):
-            raise StatusError(Status.NOT_JUDGED, faults[0].message)
         finding.pack_kernels(kernels, pool, folder, say)
+    faults = [each for each in kernels if each.is_fault]
+    if faults and not any(each.is_in for each in kernels):
+        message = f"No kernel could be tried. For {faults[0].name}, {faults[0].result.left_out}."
+        raise StatusError(Status.NOT_JUDGED, message)
 
 
 @dataclass(frozen=True)
