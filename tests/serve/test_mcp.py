@@ -146,6 +146,8 @@ def test_work_goes_on_after_a_restart_at_any_precision_and_workload(tmp_path):
         assert (await ask(client, "get_candidate", **one)).endswith(fast)
         names = {"a": candidate_name(slow), "b": candidate_name(fast)}
         assert "B is faster" in await ask(client, "compare_kernels", **names, **one)
+        assert "No candidate" in await ask(client, "compare_kernels", True, a="k0", b="k1", **one)
+        assert "needs a GPU" in await ask(client, "list_candidates", True, clock="device", **one)
         assert "tried: 0" in await ask(client, "list_candidates", precision="BF16")
         await ask(client, "run_correctness", candidate=names["b"], precision="bf16")
         assert "bad_problem" in await ask(client, "list_candidates", True, workload="three")

@@ -14,6 +14,7 @@ from kettle.judge.files import read_candidate
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource
 from kettle.record.replacing import replace_file
+from kettle.search.settings import require_clock
 from kettle.targets.devices import visible_gpus
 from kettle.tools.workbench import Workbench
 from kettle.tune.progress import Progress, read_progress
@@ -44,7 +45,9 @@ def tune_file(
     progress = read_progress(stored)
     with open_executor(jobs or (None if remote else usual_jobs(options)), remote) as executor:
         bench = Workbench(problem, options, executor)
-        terms = (kettle.__version__, problem.text, read_bundled(path), options, bench.task().device)
+        task = bench.task()
+        require_clock(tuning_options.clock, task.target)
+        terms = (kettle.__version__, problem.text, read_bundled(path), options, task.device)
         identity = hashlib.sha256(repr(terms).encode()).hexdigest()
         if progress and progress.identity == identity:
             say(f"Resuming, with {sum(map(len, progress.records.values()))} settings tried.")
@@ -60,7 +63,11 @@ def tune_file(
             say(line)
 
         tuning_options = replace(tuning_options, jobs=executor.size, on_step=on_step)
-        tuning = tune_candidate(candidate, bench, progress, tuning_options)
+        try:
+            tuning = tune_candidate(candidate, bench, progress, tuning_options)
+        finally:
+            if not any(progress.records.values()):
+                stored.unlink(missing_ok=True)
     if tuning.status.passed:
         replace_file(out, tuned(original, tuning).code.encode())
     if all(each.status.is_judged for each in tuning.tried if each.status):

@@ -12,7 +12,7 @@ from kettle.executor.in_flight import InFlight
 from kettle.judge.client import secret_seed
 from kettle.problems.sizes import derive_seed
 from kettle.record.episode import Episode
-from kettle.record.errors import StatusError, usage_error
+from kettle.record.errors import StatusError
 from kettle.record.events import Ending, Header, Limits, Result, SearchStep, Step, Tokens
 from kettle.record.speedup import Basis, Speedup, speedup_of
 from kettle.record.verdict import Status, Verdict
@@ -23,7 +23,7 @@ from kettle.search.episodes import KETTLE, Proposer, SearchEpisodes
 from kettle.search.history import History, Kernel
 from kettle.search.policy import Move
 from kettle.search.result import SearchResult, StopReason
-from kettle.search.settings import SearchSettings
+from kettle.search.settings import SearchSettings, require_clock
 from kettle.search.store import open_state, read_steps, spent_on
 
 _MOST_FAULTS_IN_A_ROW = 3
@@ -44,8 +44,7 @@ class Searcher:
     ) -> None:
         """Raises StatusError for a folder that holds another search."""
         plan, task = episodes.plan, episodes.task
-        if settings.clock == "device" and task.target != "cuda":
-            raise usage_error("The device's clock needs a GPU; leave out --clock.")
+        require_clock(settings.clock, task.target)
         terms: dict[str, object] = {"problem": task.source, "device": task.device, "start": start}
         terms["choice of the judge's options"] = plan.judge.model_dump(exclude_defaults=True)
         seed = secret_seed() if plan.judge.seed is None else plan.judge.seed

@@ -5,10 +5,16 @@ from typing import Annotated
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from kettle.record.base import Record
-from kettle.record.verdict import Clock
+from kettle.record.errors import usage_error
+from kettle.record.verdict import Clock, TargetName
 
 DEFAULT_EVALUATIONS = 100
 DEFAULT_TOOLS = "profile_kernel,edit_kernel"
+
+
+def require_clock(clock: Clock | None, target: TargetName) -> None:
+    if clock == "device" and target != "cuda":
+        raise usage_error("The device's clock needs a GPU; choose latency.")
 
 
 class SearchLimits(Record):

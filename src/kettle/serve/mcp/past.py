@@ -7,6 +7,7 @@ from kettle.record.episode import Episode
 from kettle.record.events import Header
 from kettle.record.folder import RunFolder
 from kettle.record.log import LogError, read_episode, read_header
+from kettle.record.verdict import Clock
 from kettle.search.history import History
 from kettle.serve.mcp.tools import GET, TRIED, ArgumentError
 from kettle.tools.editing import KnownCandidates
@@ -19,16 +20,14 @@ _RULES = ("workloads", "backward", "allow_pytorch", "allow_output_reuse", "allow
 class PastWork:
     """A name holds at any precision or workload. Times compare only on the header's terms."""
 
-    def __init__(self, folder: RunFolder, header: Header) -> None:
+    def __init__(self, folder: RunFolder, header: Header, clock: Clock) -> None:
         episodes: list[Episode] = []
         for path in folder.logs():
             with contextlib.suppress(LogError):
                 if read_header(path).task.problem == header.task.problem:
                     episodes.append(read_episode(path))
-        self._all = History("latency", episodes)
-        self._alike = History(
-            "latency", (e for e in episodes if _terms(e.header) == _terms(header))
-        )
+        self._all = History(clock, episodes)
+        self._alike = History(clock, (e for e in episodes if _terms(e.header) == _terms(header)))
 
     @property
     def known(self) -> KnownCandidates:

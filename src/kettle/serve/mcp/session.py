@@ -1,6 +1,8 @@
 """What one client's calls do: which problem they are about, and which episode they belong to."""
 
+import re
 from collections.abc import Mapping
+from typing import cast
 
 import anyio
 
@@ -13,6 +15,8 @@ from kettle.record.bench import Task, ToolResult
 from kettle.record.errors import StatusError
 from kettle.record.events import Ending, Header, Limits
 from kettle.record.folder import RunFolder
+from kettle.record.verdict import Clock
+from kettle.search.settings import require_clock
 from kettle.serve.mcp import tools
 from kettle.serve.mcp.episode import McpEpisode
 from kettle.serve.mcp.past import PastWork
@@ -89,7 +93,8 @@ class McpSession:
         return result.model_copy(update={"text": "\n".join([result.text, *notes])})
 
     async def _look_back(self, name: str, arguments: Arguments, agent: str) -> ToolResult:
-        past = await self._past((await self._episode_for(arguments, agent))[0])
+        episode, _ = await self._episode_for(arguments, agent)
+        past = await self._past(episode, _clock(arguments, episode) or "latency")
         if name == tools.TRIED:
             return past.listing()
         return past.candidate(tools.text_of(CANDIDATE, arguments))
@@ -101,20 +106,23 @@ class McpSession:
             raise ArgumentError("Give both a and b.")
         episode, _ = await self._episode_for(arguments, agent)
         find = (await self._past(episode)).known.find
+        for text in given.values():
+            if re.fullmatch(r"k[0-9a-f]+", text) and not find(text):
+                raise ArgumentError(f"No candidate is called {text[:80]}.")
         a, b = (
             Candidate.from_text(find(text) or tools.read_kernel(text, side))
             for side, text in given.items()
         )
-        options = self._options_for(arguments)
+        options, clock = self._options_for(arguments), _clock(arguments, episode)
         found = await self._executor.run(
-            lambda: compare_candidates(episode.source, a, b, options, self._executor)
+            lambda: compare_candidates(episode.source, a, b, options, self._executor, clock)
         )
         # With a candidate, a failure is the tool's finding and no error.
         judged = a.code if found.status.is_judged else None
         return ToolResult.of(tools.COMPARE, found.status.passed, str(found), judged)
 
-    async def _past(self, episode: McpEpisode) -> PastWork:
-        return await anyio.to_thread.run_sync(PastWork, self._folder, episode.header)
+    async def _past(self, episode: McpEpisode, clock: Clock = "latency") -> PastWork:
+        return await anyio.to_thread.run_sync(PastWork, self._folder, episode.header, clock)
 
     def _options_for(self, arguments: Arguments) -> JudgeOptions:
         changes: dict[str, object] = {}
@@ -165,6 +173,12 @@ class McpSession:
         except ValueError:
             raise ArgumentError(f"The {backend} back end cannot run on {task.device}.") from None
         return outside_header(plan, task).model_copy(update={"prompt": None, "limits": Limits()})
+
+
+def _clock(arguments: Arguments, episode: McpEpisode) -> Clock | None:
+    clock = cast(Clock | None, tools.text_of(tools.CLOCK, arguments) or None)
+    require_clock(clock, episode.header.task.target)
+    return clock
 
 
 async def _found(named: str) -> ProblemSource:

@@ -9,7 +9,7 @@ from mcp import types
 
 from kettle.judge.bundle import read_bundled
 from kettle.record.bench import Backend
-from kettle.record.verdict import Precision
+from kettle.record.verdict import Clock, Precision
 from kettle.tools.registry import CANDIDATE, EDIT, TOOLS, Option, Tool
 
 LIST, READ = "list_problems", "read_problem"
@@ -44,10 +44,17 @@ PRECISION = Option(
     "precision", "For this call only. By default, the server's.", "", get_args(Precision)
 )
 WORKLOAD = Option("workload", "For this call only: one of the problem's. By default, all.", "")
+CLOCK = Option(
+    "clock",
+    "What to go by: a call's whole latency, or its time on the GPU alone.",
+    "",
+    get_args(Clock),
+)
 SIDES = tuple(
     Option(name, "A candidate's name, or the absolute path of a file.", "") for name in "ab"
 )
 _TERMS = {each.name: each.schema for each in (PROBLEM, PRECISION, WORKLOAD)}
+_RANKING = {**_TERMS, CLOCK.name: CLOCK.schema}
 _PATH = Option("kernel_path", "In place of kernel_code: the absolute path of that file.", "")
 
 
@@ -94,19 +101,19 @@ LISTING = {
             TRIED,
             "List the fastest and the latest kernels that were tried on the problem, in this "
             "session or an earlier one, each with its name, its outcome and its note.",
-            _TERMS,
+            _RANKING,
             read_only=False,
         ),
         _tool(
             GET,
             "Get an earlier candidate's source and verdict. By default, the best so far.",
-            {**_TERMS, CANDIDATE.name: CANDIDATE.schema},
+            {**_RANKING, CANDIDATE.name: CANDIDATE.schema},
             read_only=False,
         ),
         _tool(
             COMPARE,
             "Time two kernels in turns, and say which is faster, or that it is too close to call.",
-            {**_TERMS, **{each.name: each.schema for each in SIDES}},
+            {**_RANKING, **{each.name: each.schema for each in SIDES}},
             read_only=False,
         ),
     )
