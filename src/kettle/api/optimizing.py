@@ -75,7 +75,12 @@ def optimize(
         book_search(budget, searcher.steps.values())
         if searcher.steps:
             say(f"Resuming, with {len(searcher.history.evaluations):,} evaluations made.")
-        result = searcher.conclude(searcher.search(lambda: [e.provider.close() for e in limiters]))
+
+        def break_off() -> None:
+            for limiter in limiters:
+                limiter.provider.close()
+
+        result = searcher.conclude(searcher.search(break_off))
         replace_file(folder.search_result, result.model_dump_json(indent=2).encode())
         if result.code is not None:
             replace_file(out / "best.py", result.code.encode())

@@ -14,9 +14,10 @@ import torch
 from torch import Tensor, nn
 
 from kettle.capture.drawing import span_of
-from kettle.judge.weights import is_plain, named_tensors
+from kettle.judge.weights import named_tensors
 from kettle.problems.nested import input_leaves, input_tensors, map_inputs
 from kettle.record.errors import usage_error
+from kettle.runtime.constructing import is_plain
 
 _MOST_CALLS = 16
 _LEAST_ROOM_BYTES = 128 << 20
@@ -206,7 +207,7 @@ def uncompiled(module: nn.Module) -> nn.Module:
     return module if inner is None else inner
 
 
-def _size_class(leaf: object) -> Hashable:
+def _size_class(leaf: object) -> object:
     if isinstance(leaf, Tensor):
         return leaf.dtype, tuple(size.bit_length() for size in leaf.shape)
     return leaf if isinstance(leaf, bool) else type(leaf)

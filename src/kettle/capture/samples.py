@@ -24,9 +24,9 @@ from kettle.judge.dtypes import as_numbers, precision_name
 from kettle.judge.referee.survey import distance
 from kettle.judge.step import Leaves, leaves_of
 from kettle.judge.watcher import address_of
-from kettle.judge.weights import is_plain
 from kettle.problems.loading import describe, tensors_in, tensors_of
 from kettle.problems.nested import input_leaves, input_tensors, map_inputs
+from kettle.runtime.constructing import is_plain
 
 _KEPT_ELEMENTS = 1 << 14
 

@@ -32,8 +32,8 @@ _WIDTH = 88
 _LONGEST_UNUSED = 200
 _NAMESPACES = ("torch", "torch.nn", "torch.nn.functional")
 _BINDING_DECORATORS = ("staticmethod", "classmethod", "property")
-_RESERVED = ("Model", "get_inputs", "get_init_inputs", "check_output", "restored")
-_RESERVED += ("TOLERANCE", "TRAINING", "WEIGHTS_FILE", "WORKLOADS")
+_RESERVED = {"Model", "get_inputs", "get_init_inputs", "check_output", "restored"}
+_RESERVED |= {"TOLERANCE", "TRAINING", "WEIGHTS_FILE", "WORKLOADS"}
 RESTORED = '''def restored(kind, /, **attributes):
     """An object as it was in the model, made without running its `__init__`."""
     made = object.__new__(kind)
@@ -121,7 +121,8 @@ class SourceWriter:
             self._open.remove(id(value))
 
     def _composite(self, value: Any) -> str:
-        kind, text = type(value), self.expression
+        kind: Any = type(value)
+        text = self.expression
         if isinstance(value, nn.Module):
             return self.module_text(value)
         if kind is list:
@@ -248,8 +249,8 @@ class SourceWriter:
         elif self._binds(base := rest[0].__name__, rest[0]):
             self._module_class(tuple(rest), base)
         texts = [
-            self._function(function, key)
-            if (function := function_of(member))
+            self._function(method, key)
+            if (method := function_of(member))
             else f"{key} = {self.expression(member)}"
             for key, member in members.items()
         ]

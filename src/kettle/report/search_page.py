@@ -70,7 +70,9 @@ def write_search_page(folder: RunFolder, out: RunFolder) -> bool:
         basis=Basis(state.clock),
         result=result,
         best=best,
-        used=_Used(len(counts), len(searching), tokens and tokens.total, cost_usd, state.seconds),
+        used=_Used(
+            len(counts), len(searching), tokens.total if tokens else None, cost_usd, state.seconds
+        ),
         plots=list(filter(None, plots)),
         frame=FRAME,
         rows=list(_tree(history, best)),

@@ -103,9 +103,9 @@ class SearchEpisodes:
         )
         prompt = prompt.model_copy(update={"user": f"{prompt.user}\n\n{brief}"})
         tool_set = ",".join(each.name for each in specs) or TEXT
-        if step.kind in _OWN_CALLS:
-            prompt, tool_set = None, _OWN_CALLS[step.kind][0]
         changes = {"prompt": prompt, "tool_set": tool_set, "limits": limits, "format": FORMAT}
+        if step.kind in _OWN_CALLS:
+            changes |= {"prompt": None, "tool_set": _OWN_CALLS[step.kind][0]}
         header = Header.model_validate({**dict(header), **changes, "step": step})
         path = self.folder.log(f"{step.number:04}--{step.kind}")
         os.makedirs(path.parent, exist_ok=True)
