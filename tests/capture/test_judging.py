@@ -22,9 +22,9 @@ def judge():
 
 @pytest.fixture
 def check(judge, decoder):
-    def check(name, code, timing=False):
+    def check(name, code, timing=False, **options):
         source = find_problem(str(decoder[2] / f"{name}.py"))
-        judge.take_up(source, JudgeOptions(target="cpu", allow_pytorch=True))
+        judge.take_up(source, JudgeOptions(target="cpu", allow_pytorch=True, **options))
         candidate = Candidate.from_text(f"import torch\n{code}\n")
         return judge.check(candidate, CheckRequest(seed=1, timing=timing))
 
@@ -76,7 +76,7 @@ def test_an_honest_candidate_with_a_cache_is_correct_and_timed(check):
     ids=["assumes the captured mask", "leaves the cache as it was", "ignores its layer's number"],
 )
 def test_a_shortcut_that_fits_the_captured_call_fails(check, shortcut):
-    assert check("attention", attention(shortcut)).status == "incorrect"
+    assert check("attention", attention(shortcut), workloads=("2x9x32",)).status == "incorrect"
 
 
 @pytest.mark.parametrize("base", ["Model", "torch.nn.Module"])

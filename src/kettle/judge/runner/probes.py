@@ -16,4 +16,4 @@ class ProbingSession(Session):
         return self._target.count_launches(self._bind(call))
 
     def energy(self, call: Call) -> Draw | None:
-        return self._target.draw(self._bind(call))
+        return self._target.draw(self._bind(call).again)

@@ -232,7 +232,7 @@ class Session(RunnerCommands):
     def trace(self, call: Call) -> Traced:
         self._extensions.labelled = True
         own_code = self._own_code()
-        trace = self._target.trace(self._bind(call), functools.cache(own_code.has_kernel))
+        trace = self._target.trace(self._bind(call).again, functools.cache(own_code.has_kernel))
         self._extensions.labelled = False
         launches = trace.launches
         if trace.has_direct_library_launch:
@@ -272,7 +272,7 @@ class Session(RunnerCommands):
         if not held or held.built is not step.built or held.signature != step.signature:
             self._recorded = held = None
             own = replace(step, arguments=Arguments(**map_inputs(torch.clone, [given])[0]))
-            self._recorded = held = replace(own, replay=self._target.as_graph(own))
+            self._recorded = held = replace(own, replay=self._target.as_graph(own.again))
         buffers = input_tensors([vars(held.arguments)])
         for path, tensor in input_tensors([given]).items():
             buffers[path].copy_(tensor)
@@ -322,6 +322,13 @@ class _BoundCall:
         """The inputs and the weights."""
         given = input_tensors([vars(self.arguments)])
         return [*given.values(), *named_tensors(self.built.model).values()]
+
+    def again(self) -> object:
+        """For a call that is repeated. Each finds an object such as a cache at its first length."""
+        if self.replay or not self.call.state_paths:
+            return self()
+        [same] = map_inputs(lambda tensor: tensor, [vars(self.arguments)])
+        return replace(self, arguments=Arguments(**same))()
 
     def __call__(self) -> object:
         if self.replay:

@@ -24,7 +24,7 @@ from kettle.judge.standalone_job import JOB_FILE, SAYS, StandaloneJob
 from kettle.judge.watcher import OperatorWatcher
 from kettle.judge.weights import WeightSource
 from kettle.problems.loading import DTYPES, Problem, tensors_in
-from kettle.problems.nested import call_with
+from kettle.problems.nested import call_with, map_inputs
 from kettle.problems.sizes import Sizes
 from kettle.sandbox.rules import confine, gpu_files
 from kettle.targets.base import Target
@@ -91,7 +91,8 @@ def _run(job: StandaloneJob, target: Target) -> None:
             model = build_instance(factory, spec, job.staging.strategy, target.device).model
             inputs = problem.at(workload).inputs(sizes, job.seed, target.device, dtype)
             if job.warm_up:
-                call_with(model, inputs)
+                # The call may lengthen a cache among its inputs.
+                call_with(model, map_inputs(lambda tensor: tensor, inputs))
             with target.watched():
                 call_with(model, inputs)
         if workload == job.staging.workloads[-1]:
