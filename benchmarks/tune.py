@@ -27,7 +27,7 @@ from kettle.tune.space import Space
 from kettle.tune.steps import tune_candidate
 from kettle.tune.tuner import TuningOptions
 
-PRECISIONS = {"triton_product.py": "fp16", "cuda_product.py": "fp32"}
+PRECISIONS = {"cuda_product.py": "fp32", "triton_product.py": "fp16"}
 PROBLEM = """
 import torch
 class Model(torch.nn.Module):
@@ -38,7 +38,7 @@ def get_inputs():
 def get_init_inputs():
     return []
 """
-REPEATS, EVERY_SETTING = 4, 2000
+REPEATS, EVERY_SETTING = 3, 2000
 
 
 def never_built(code):
