@@ -29,14 +29,25 @@ MOST_DRAWN_BYTES = 10**9
 def load(source: ProblemSource) -> tuple[str, int]:
     """The smallest workload, and the bytes of its inputs."""
     problem = Problem(source)
+    sizes_bytes = {}
+    for name in problem.workloads:
+        try:
+            sizes_bytes[name] = drawn_bytes(problem.at(name), "meta")
+        except StatusError as error:
+            # Some tasks read values as they draw them. Their first test is small.
+            if "meta" not in str(error).lower():
+                raise
+    tests = (name for name in problem.workloads if name in problem.untimed)
+    smallest = min(sizes_bytes, key=sizes_bytes.get) if sizes_bytes else next(tests)
+    if sizes_bytes.get(smallest, 0) > MOST_DRAWN_BYTES:
+        return smallest, sizes_bytes[smallest]
+    return smallest, drawn_bytes(problem.at(smallest), "cpu")
 
-    def size_bytes(name: str, device: str) -> int:
-        inputs = problem.at(name).inputs(Sizes(), 0, torch.device(device), torch.float32)
-        return sum(each.nbytes for each in tensors_in(inputs))
 
-    smallest = min(problem.workloads, key=lambda name: size_bytes(name, "meta"))
-    is_small = size_bytes(smallest, "meta") <= MOST_DRAWN_BYTES
-    return smallest, size_bytes(smallest, "cpu" if is_small else "meta")
+def drawn_bytes(problem: Problem, device: str) -> int:
+    with torch.device(device):
+        inputs = problem.inputs(Sizes(), 0, torch.device(device), torch.float32)
+    return sum(each.nbytes for each in tensors_in(inputs))
 
 
 def group_of(source: ProblemSource, checkout: Path) -> str:

@@ -57,20 +57,20 @@ class _PoisonedEmpties(TorchFunctionMode):
         return result
 
 
-class _CudaMeans(TorchFunctionMode):
+class _OnOneDevice(TorchFunctionMode):
     def __init__(self, device: str) -> None:
         super().__init__()
         self._device = device
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is Tensor.cuda:
+        if func in (Tensor.cuda, Tensor.cpu):
             return args[0].to(self._device)
         args, kwargs = tree_map(self._replaced, (args, kwargs or {}))
         return func(*args, **kwargs)
 
     def _replaced(self, value: Any) -> Any:
-        is_cuda = isinstance(value, str | torch.device) and str(value).startswith("cuda")
-        return self._device if is_cuda else value
+        is_device = isinstance(value, str | torch.device) and str(value).startswith(("cuda", "cpu"))
+        return self._device if is_device else value
 
 
 class _CpuGenerator(torch.Generator):
@@ -86,7 +86,8 @@ def _on_any_target(shapes_only: bool = False) -> Iterator[None]:
     if torch.cuda.is_initialized() and not shapes_only:
         yield
         return
-    with _CudaMeans("meta" if shapes_only else "cpu"), mock.patch("torch.Generator", _CpuGenerator):
+    device = "meta" if shapes_only else "cpu"
+    with _OnOneDevice(device), mock.patch("torch.Generator", _CpuGenerator):
         yield
 
 
