@@ -206,6 +206,12 @@ def test_the_operator_answers_other_sizes_too(fast, said):
     assert calls(fast) == 0 and len(said()) == 1
 
 
+def test_another_release_of_a_library_is_told(fast, monkeypatch):
+    monkeypatch.setattr(fast._package, "_judged_with", {"numpy": "1.0"})
+    with pytest.warns(UserWarning, match="fast_affine was judged with numpy 1.0, and this is"):
+        both(fast)
+
+
 def test_it_holds_its_verdict(fast):
     assert fast.kernels["fast_affine"].verdict["status"] == "correct"
 

@@ -89,13 +89,16 @@ def write_package(root: Path, name: str, kernels: Sequence[Path]) -> None:
         "python-depends": [],
         "backend": {"type": specs[0]["target"]},
     }
+    libraries = _libraries(kernels)
+    # PyTorch's module for extensions imports the one, and builds with the other.
+    tools = ["ninja", "setuptools"] * any(each["builds"] for each in specs)
     values = {
         "name": name,
         "mark": f"{_MARK} {kettle.__version__}",
         "verdicts": verdicts,
         "eager": any(each["eager"] for each in specs),
         "compiled": any(each["compiled"] for each in specs),
-        "requirements": _requirements(kernels, builds=any(each["builds"] for each in specs)),
+        "requirements": sorted({"torch", *libraries, *tools}),
     }
     templates = Environment(
         loader=PackageLoader("kettle.package"),
@@ -113,14 +116,16 @@ def write_package(root: Path, name: str, kernels: Sequence[Path]) -> None:
         )
     }
     texts[root / "metadata.json"] = json.dumps(metadata, indent=2)
-    texts[home / "kernels.json"] = json.dumps({"id": identity, "kernels": list(verdicts)}, indent=2)
+    texts[home / "kernels.json"] = json.dumps(
+        {"id": identity, "kernels": list(verdicts), "judged_with": libraries}, indent=2
+    )
     for path, text in texts.items():
         path.write_text(text, encoding="utf-8")
 
 
-def _requirements(kernels: Sequence[Path], builds: bool) -> list[str]:
-    """The distributions that the kernels' files import as they load."""
-    imported = {"torch"}
+def _libraries(kernels: Sequence[Path]) -> dict[str, str]:
+    """The distributions besides PyTorch that the kernels' files import, with their versions."""
+    imported: set[str] = set()
     for path in (each for folder in kernels for each in folder.rglob("*.py")):
         for node in ast.parse(path.read_bytes()).body:
             if isinstance(node, ast.Import):
@@ -129,8 +134,7 @@ def _requirements(kernels: Sequence[Path], builds: bool) -> list[str]:
                 imported.add(node.module.partition(".")[0])
     providers = importlib.metadata.packages_distributions()
     found = {providers[name][0] for name in imported if name in providers}
-    # PyTorch's module for extensions imports the one, and builds with the other.
-    return sorted(found | ({"setuptools", "ninja"} if builds else set()))
+    return {name: importlib.metadata.version(name) for name in sorted(found - {"torch"})}
 
 
 def run_tests(root: Path, name: str, gpu: bool, memory_bytes: int) -> None:

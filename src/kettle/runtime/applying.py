@@ -1,6 +1,7 @@
 """Putting a package's kernels into a model, and taking them out again."""
 
 import dis
+import importlib.metadata
 import inspect
 import json
 import sys
@@ -29,6 +30,7 @@ class KernelPackage:
         while namespace in dir(torch.ops):
             namespace += "_"
         self._library = torch.library.Library(namespace, "DEF")
+        self._name, self._judged_with = folder.name, index["judged_with"]
         self.ops = getattr(torch.ops, namespace)
         places = {name: folder / "kernels" / name for name in index["kernels"]}
         self.kernels = {n: Kernel(at, read_spec(at), self._library) for n, at in places.items()}
@@ -40,6 +42,7 @@ class KernelPackage:
         go into that class's modules, whose `forward` you vouch for.
         """
         self.remove(model)
+        self._warn_of_versions()
         for kernel in self.kernels.values():
             kernel.instances.clear()
             if reason := kernel.unusable():
@@ -69,6 +72,19 @@ class KernelPackage:
         else:
             _replace_forward(kernel, model)
         return model
+
+    def _warn_of_versions(self) -> None:
+        """A problem may import its layer, which is then whatever the library now makes of it."""
+        for name, judged in self._judged_with.items():
+            installed = next(
+                (each.version for each in importlib.metadata.distributions(name=name)), None
+            )
+            if installed not in (judged, None):
+                warnings.warn(
+                    f"{self._name} was judged with {name} {judged}, and this is {installed}. "
+                    f"`python -m {self._name}.test` shows whether they still agree.",
+                    stacklevel=3,
+                )
 
 
 class Placement:
