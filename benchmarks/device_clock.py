@@ -100,8 +100,10 @@ def compare(runs: int) -> None:
                 threads.submit(compare_candidates, *sides, JudgeOptions(), executor)
                 for _ in range(runs)
             ]
-            results = [each.result() for each in pending]
-            print(*(each.message for each in results), sep="\n")
+            results = []
+            for each in pending:
+                results.append(each.result())
+                print(results[-1].message if results[-1].outcome else results[-1])
             print(f"B does {work} times the work:", Counter(each.outcome for each in results))
 
 

@@ -26,6 +26,20 @@ def test_a_file_is_timed_only_if_it_is_right(check):
     assert "nothing" in notes.partition("The broken baseline is absent")[2]
 
 
+@pytest.mark.slow
+def test_a_file_is_absent_at_a_workload_where_it_is_wrong(check):
+    source = (
+        SINE
+        + """
+WORKLOADS = {"few": {"rows": 4}, "many": {"rows": 40}}
+def get_inputs(rows):
+    return [torch.randn(rows, 8)]
+"""
+    )
+    verdict = check(source, timing=True, baseline_files=files(short="x.sin() * (len(x) < 9)"))
+    assert [list(each.timing.baselines) for each in verdict.workloads] == [["short"], []]
+
+
 def test_a_graph_saves_the_hosts_time_and_needs_a_gpu(check, target):
     source = problem("for _ in range(50): x = x.sin()\nx")
     verdict = check(source, timing=True, baselines=("cuda_graph",))

@@ -26,10 +26,10 @@ class Scratch:
         named = next(each for each in itertools.chain([first], names) if each not in _in_use)
         if named != first:
             if not (cache := first / "triton_cache_dir").is_symlink():
+                # A spare has loaded libraries from there, and would crash if they were rewritten.
+                shutil.rmtree(self.path / cache.name, ignore_errors=True)
                 with contextlib.suppress(OSError):
-                    shutil.copytree(
-                        cache, self.path / cache.name, symlinks=True, dirs_exist_ok=True
-                    )
+                    shutil.copytree(cache, self.path / cache.name, symlinks=True)
         elif first.exists():
             for entry in first.iterdir():
                 shutil.rmtree(self.path / entry.name, ignore_errors=True)

@@ -78,7 +78,7 @@ class Baselines(contextlib.AbstractContextManager["Baselines"]):
         """With an instance for this case. The device must be held."""
         if name in self._faults:
             raise self._faults[name]
-        if name not in self._handles:
+        if is_new := name not in self._handles:
             try:
                 self._handles[name] = self._load(name, prepared)
             except StatusError as error:
@@ -87,6 +87,8 @@ class Baselines(contextlib.AbstractContextManager["Baselines"]):
         handle = self._handles[name]
         handle.runner.limit.reset(3 * REFERENCE_TIMEOUT_S)
         handle.set_up(prepared.reference, case)
+        if name in self._files and not is_new:
+            Trials(prepared, handle, lambda: handle, Findings(), self._seed).call_on_the_instance()
         return handle
 
     def _load(self, name: str, prepared: PreparedProblem) -> RunnerHandle:
@@ -107,7 +109,7 @@ class Baselines(contextlib.AbstractContextManager["Baselines"]):
         return handle
 
     def _load_file(self, file: BaselineFile, prepared: PreparedProblem) -> RunnerHandle:
-        """It may be any code at all, but its first result must be right."""
+        """It may be any code at all, but its first result at each workload must be right."""
         leave = {"allow_pytorch": True, "allow_model_class": True, "language": None}
         options = self._factory.options.model_copy(update=leave)
         factory = dataclasses.replace(self._factory, options=options)

@@ -64,7 +64,7 @@ class Trials:
             self._findings.benchmark = benchmark.name
             self._findings.warnings += benchmark.warnings(prepared.problem.workload_values)
         if has_instance:
-            self._on_the_instance()
+            self.call_on_the_instance()
         else:
             self.first_call()
         for trial in prepared.plan(self._seed):
@@ -159,7 +159,7 @@ class Trials:
                 findings.plain_pass = findings.plain_pass is not False and any(self._plain_answers)
         findings.passed += 1
 
-    def _on_the_instance(self) -> None:
+    def call_on_the_instance(self) -> None:
         with self._trial(case := self.first_case()):
             self._accept(case, self._once(self._handle, case, audit=False)[0])
 
