@@ -14,7 +14,7 @@ _SHAPING = (
 )
 _MAX_NAMED = 5
 # A sweep that was stored without these ran without them.
-_LATER_OPTIONS = {
+_LATER_OPTIONS: dict[str, object] = {
     **dict.fromkeys((*_SAMPLING, "judge.baseline_files#")),
     **dict.fromkeys(("judge.allow_output_reuse", "judge.allow_model_class"), False),
     "judge.sanitize": False,

@@ -59,7 +59,7 @@ def _distribution(run: Callable[..., Tensor], inputs: list[Any]) -> Tensor:
     with _SeenDistribution() as seen:
         token = run(*inputs).flatten()
     if seen.weights is None:
-        return torch.nn.functional.one_hot(token[0], inputs[0].shape[-1]).double()
+        return (torch.arange(inputs[0].shape[-1], device=token.device) == token[0]).double()
     return seen.weights / seen.weights.sum()
 
 
