@@ -1,18 +1,22 @@
-"""The tuner's search beside Optuna's TPE and random choice, on made-up landscapes.
+"""The tuner's search beside Optuna's TPE and random choice, on recorded and made-up landscapes.
 
 python benchmarks/tune_search.py [--landscapes 40]
 
-No kernel runs. Optuna's column needs `pip install optuna`.
+The recorded ones are in tunable/, from benchmarks/tune.py. No kernel runs.
+Optuna's column needs `pip install optuna`.
 """
 
 import argparse
 import collections
+import functools
 import importlib.util
 import itertools
+import json
 import math
 import random
 import statistics
 import time
+from pathlib import Path
 
 from kettle.tune.search import SettingChooser
 
@@ -50,6 +54,20 @@ class Landscape:
         """As the tuner does, it looks again at the three fastest."""
         finalists = sorted(times_us, key=times_us.get)[:3]
         return min(map(self.truth.get, finalists)) / min(self.truth.values()) - 1
+
+
+class Recorded(Landscape):
+    """Each row is a setting's values and its time. The seed picks the start and the noise."""
+
+    def __init__(self, path, seed):
+        rows, self.random = json.loads(path.read_text()), random.Random(seed)
+        axes = [sorted(set(column)) for column in zip(*(row[:-1] for row in rows), strict=True)]
+        self.shape = tuple(map(len, axes))
+        self.truth = {tuple(map(list.index, axes, row)): row[-1] or math.inf for row in rows}
+        self.start = self.random.choice([each for each, us in self.truth.items() if us < math.inf])
+
+    def allows(self, setting):
+        return setting in self.truth
 
 
 def kettle_search(land, budget, jobs=1):
@@ -97,11 +115,16 @@ def main():
         "random choice": random_choice,
         **({"Optuna's TPE": optuna_tpe} if importlib.util.find_spec("optuna") else {}),
     }
+    recorded = sorted(Path(__file__).parent.glob("tunable/*-all.json"))
+    kinds = {path.stem: functools.partial(Recorded, path) for path in recorded}
     for shape, bumps in itertools.product(SHAPES, (0.01, 0.05)):
-        budget = SettingChooser(shape, Landscape(shape, 0, 0).allows).usual_budget
-        print(f"A grid of {math.prod(shape)}, bumps of {bumps:.0%}, at most {budget} evaluations")
+        kinds[f"{shape}, bumps of {bumps:.0%}"] = functools.partial(Landscape, shape, bumps=bumps)
+    for title, landscape in kinds.items():
+        first = landscape(0)
+        budget = SettingChooser(first.shape, first.allows).usual_budget
+        print(f"{title}: {len(first.truth)} settings, at most {budget} evaluations")
         for name, search in searches.items():
-            lands = [Landscape(shape, seed, bumps) for seed in range(count)]
+            lands = [landscape(seed) for seed in range(count)]
             started_s = time.process_time()
             found = [search(land, budget) for land in lands]
             each_ms = (time.process_time() - started_s) / count * 1e3

@@ -12,7 +12,7 @@ TUNE = {
     "THREAD_COLUMNS": [2, 4, 8],
 }
 THREADS = (ROWS // THREAD_ROWS) * (COLUMNS // THREAD_COLUMNS)
-assert 64 <= THREADS <= 1024
+assert 32 <= THREADS <= 1024
 
 constants = f"""
 constexpr int R = {ROWS}, C = {COLUMNS}, D = {DEPTH}, THREADS = {THREADS};

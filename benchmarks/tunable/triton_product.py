@@ -10,7 +10,7 @@ TUNE = {
     "COLUMNS": [32, 64, 128, 256],
     "DEPTH": [32, 64, 128],
     "WARPS": [4, 8],
-    "STAGES": [2, 3, 4],
+    "STAGES": [2, 3, 4, 5],
 }
 assert 64 * 64 <= ROWS * COLUMNS <= 128 * 256
 assert 2 * (ROWS + COLUMNS) * DEPTH * STAGES <= 227 * 1024

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 
 from kettle.tune.space import Setting
 
-_FEWEST, _PER_ROOT = 16, 2.5
+_FEWEST, _PER_ROOT = 16, 2.75
 _WHOLE_GRID, _LEADERS, _MOST_MODELLED = 2000, 4, 200
-_LENGTH, _NOISE, _OPTIMISM = 1.0, 0.01, 1.5
+_LENGTH, _NOISE, _OPTIMISM = 2.0, 0.01, 2.2
+
+Array = NDArray[np.float64]
 
 
 class SettingChooser:
@@ -48,17 +50,16 @@ class SettingChooser:
         ]
         if not (untried and (known or pending)):
             return next(iter(untried), None)
-        # Speeds, not times: how bad a bad setting is says little of where the good ones are.
+        # How bad a bad setting is says little of where the good ones are: the fastest often lies
+        # next to one that spills its registers. So the slower half all count as the median.
         speeds = 1 / np.array([times_us[each] for each in known])
-        mean = np.zeros(len(untried))
-        if speeds.size and speeds.std():
-            weights = np.linalg.solve(self._covariance(known), speeds - speeds.mean())
-            mean = self._similarity(untried, known) @ weights / speeds.std()
-        # A pending setting will soon be known, so its surroundings are not worth another try.
-        seen = [*known, *pending]
-        across = self._similarity(untried, seen)
-        explained = (across * np.linalg.solve(self._covariance(seen), across.T).T).sum(axis=1)
-        return untried[int(np.argmax(mean + _OPTIMISM * np.sqrt(np.maximum(1 - explained, 0))))]
+        if known:
+            speeds = np.maximum(speeds, np.median(speeds))
+            speeds = (speeds - speeds.mean()) / (speeds.std() or 1)
+        # Each constant's list is spread from 0 to 1.
+        places = np.array([*known, *pending, *untried]) / np.maximum(np.array(self._shape) - 1, 2)
+        mean, deviation = _predicted(places, speeds, len(pending))
+        return untried[int(np.argmax((mean + _OPTIMISM * deviation)[-len(untried) :]))]
 
     def _neighbours(self, centre: Setting) -> list[Setting]:
         return [
@@ -67,14 +68,21 @@ class SettingChooser:
             for place in range(size)
         ]
 
-    def _covariance(self, settings: list[Setting]) -> NDArray[np.float64]:
-        return self._similarity(settings, settings) + _NOISE * np.eye(len(settings))
 
-    def _similarity(self, first: list[Setting], second: list[Setting]) -> NDArray[np.float64]:
-        """Matérn's kernel of order 3/2, with each constant's list spread from 0 to 1."""
-        spans = np.maximum(np.array(self._shape) - 1, 2)
-        a, b = np.array(first) / spans, np.array(second) / spans
-        squares = (a**2).sum(axis=1)[:, None] + (b**2).sum(axis=1) - 2 * a @ b.T
-        distance = np.sqrt(3 * np.maximum(squares, 0)) / _LENGTH
-        similarity: NDArray[np.float64] = (1 + distance) * np.exp(-distance)
-        return similarity
+def _predicted(places: Array, values: Array, pending: int) -> tuple[Array, Array]:
+    """The mean and the deviation at each place, where the first places have these values.
+
+    The `pending` ones come next. They will soon be known, so their surroundings are not worth
+    another try. The places are taken in one at a time, as in Cholesky's factorisation, because
+    numpy's solver starts a thread for each core, and those keep spinning beside the compilers.
+    """
+    mean, variance = np.zeros(len(places)), np.ones(len(places))
+    rows = np.zeros((len(values) + pending, len(places)))
+    for n in range(len(rows)):
+        similarity = np.exp(-np.sqrt(((places - places[n]) ** 2).sum(axis=1)) / _LENGTH)
+        scale = math.sqrt(variance[n] + _NOISE)
+        rows[n] = (similarity - np.einsum("i,ij->j", rows[:n, n], rows[:n])) / scale
+        variance -= rows[n] ** 2
+        if n < len(values):
+            mean += rows[n] * (values[n] - mean[n]) / scale
+    return mean, np.sqrt(np.maximum(variance, 0))
