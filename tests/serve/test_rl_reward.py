@@ -80,7 +80,7 @@ def test_a_kernel_as_fast_as_the_reference_is_not_paid_for_its_luck():
     verdicts = []
     for _ in range(1000):
         sides = rounds(), rounds()
-        times = [statistics.summarise(side, None, "fp32") for side in sides]
+        times = [statistics.summarise(side, [], "fp32") for side in sides]
         speedup, (low, _) = statistics.speedup(*times, statistics.sampling_noise(*sides))
         verdicts.append(timed(speedup, speedup / low))
     assert sum(Reward(bonus_from=1)(verdict) > 0.5 for verdict in verdicts) > 10
