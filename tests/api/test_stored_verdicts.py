@@ -38,9 +38,11 @@ def test_another_problem_or_option_is_judged_anew():
 
 
 @pytest.mark.slow
-def test_a_file_that_imports_its_neighbour_is_always_judged(tmp_path):
-    path = tmp_path / "new.py"
+@pytest.mark.parametrize("name", ["new.py", "elsewhere/new.py"])
+def test_a_file_that_imports_the_users_module_is_always_judged(tmp_path, name):
+    (problem := tmp_path / "problem.py").write_text(PROBLEM)
+    (path := tmp_path / name).parent.mkdir(exist_ok=True)
     path.write_text(candidate("x * factor.VALUE", top="import factor"))
     for value, status in (("2", "correct"), ("300", "incorrect")):
         (tmp_path / "factor.py").write_text(f"VALUE = {value}\n")
-        assert kettle.check(PROBLEM, path, **REUSE).status == status
+        assert kettle.check(problem, path, **REUSE).status == status

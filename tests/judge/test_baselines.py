@@ -40,6 +40,16 @@ def get_inputs(rows):
     assert [list(each.timing.baselines) for each in verdict.workloads] == [["short"], []]
 
 
+@pytest.mark.slow
+def test_a_file_that_fails_while_it_is_timed_is_left_out(check):
+    count = "self.calls = getattr(self, 'calls', 0) + 1\n"
+    stale = count + "if self.calls < 5: self.kept = x.sin()\nself.kept"
+    given = files(stale=stale, raising=count + "assert self.calls < 7\nx.sin()", fine="x.sin()")
+    verdict = check(SINE, timing=True, baseline_files=given)
+    assert (verdict.status, list(verdict.timing.baselines)) == ("correct", ["fine"])
+    assert "The stale baseline is absent. A timed call" in "".join(verdict.warnings)
+
+
 def test_a_graph_saves_the_hosts_time_and_needs_a_gpu(check, target):
     source = problem("for _ in range(50): x = x.sin()\nx")
     verdict = check(source, timing=True, baselines=("cuda_graph",))

@@ -93,7 +93,8 @@ def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return True
     # These arrive as a plain RuntimeError, so only their text tells.
-    signs = ("DefaultCPUAllocator: can't allocate", "CUDA error: out of memory", "std::bad_alloc")
+    signs = ["DefaultCPUAllocator: can't allocate", "CUDA error: out of memory", "std::bad_alloc"]
+    signs += ["_STATUS_ALLOC_FAILED", "[CUDA]: out of memory"]
     return isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
 
 

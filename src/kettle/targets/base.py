@@ -91,6 +91,10 @@ class Target(ABC):
     def device_us(self, call: Call, lead_us: float) -> float:
         """One call on the device's clock. The host gets `lead_us` to enqueue it beforehand."""
 
+    def lead_stretch(self) -> float:
+        """How much longer a lead lasts than was asked, where the device runs below its clock."""
+        return 1.0
+
     @abstractmethod
     def as_graph(self, call: Call) -> Call:
         """Record a call's work. The result replays it, on the same memory."""

@@ -25,6 +25,7 @@ _THROTTLE_BITS = {0x4: "power cap", 0x8: "hardware slowdown", 0x60: "heat", 0x80
 _BUSY_S = 0.8e-3
 # What it may take the device to learn that all of its streams are done.
 _ALL_STREAMS_US = 10
+_PROBED_LEAD_US = 500
 _SPARE_BYTES = 128 << 20
 _QUEUED_SAMPLES, _MAX_QUEUED_US = 5, 20_000
 
@@ -180,6 +181,11 @@ class CudaTarget(Target):
         self.synchronize()
         all_us = start.elapsed_time(all_done) * 1e3 - _ALL_STREAMS_US if covers_all else 0
         return float(max(start.elapsed_time(end) * 1e3, all_us))
+
+    def lead_stretch(self) -> float:
+        cycles = int(_PROBED_LEAD_US * self._clock_mhz)
+        times_us = [self.device_us(lambda: torch.cuda._sleep(cycles), 200) for _ in range(3)]
+        return max(min(times_us) / _PROBED_LEAD_US, 1)
 
     def as_graph(self, call: Call) -> Call:
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()

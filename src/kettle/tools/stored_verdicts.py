@@ -33,7 +33,7 @@ def stored_verdict(
 ) -> Verdict:
     """The one that is stored, or else that of `judge`, which is then stored."""
     files = [(candidate.code, candidate.path), *((f.code, f.path) for f in options.baseline_files)]
-    if any(_may_read_beside(*each) for each in files):
+    if any(_may_read_files(*each, problem) for each in files):
         return judge()
     started_s = time.monotonic()
     data = [(name, path.stat().st_ctime_ns) for name, path in data_paths(problem).items()]
@@ -55,10 +55,9 @@ def stored_verdict(
     return verdict
 
 
-def _may_read_beside(code: str, path: str | None) -> bool:
-    """Whether it names anything that lies in its folder, which may have changed since."""
-    if path is None:
-        return False
-    words, own = set(re.findall(r"\w+", code)), Path(path)
-    beside = (each.name.partition(".")[0] for each in own.parent.glob("*") if each != own)
-    return "__file__" in words or any(words >= set(re.findall(r"\w+", n)) for n in beside if n)
+def _may_read_files(code: str, path: str | None, problem: ProblemSource) -> bool:
+    """Whether it names anything in a folder that it imports from, which may have changed since."""
+    words, own = set(re.findall(r"\w+", code)), Path(path) if path else None
+    folders = [*map(Path, problem.import_folders), *([own.parent] if own else [])]
+    names = (e.name.partition(".")[0] for folder in folders for e in folder.glob("*") if e != own)
+    return "__file__" in words or any(words >= set(re.findall(r"\w+", n)) for n in names if n)

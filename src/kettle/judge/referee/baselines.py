@@ -68,6 +68,8 @@ class Baselines(contextlib.AbstractContextManager["Baselines"]):
         self._files = {each.name: each for each in options.baseline_files}
         self.names = [EAGER, *options.baselines, *self._files]
         self._handles: dict[str, RunnerHandle] = {}
+        self.trials: dict[str, Trials] = {}
+        """For each file, those of the workload that it was last made ready for."""
         self._faults: dict[str, StatusError] = {}
         self._closing = contextlib.ExitStack()
 
@@ -85,10 +87,13 @@ class Baselines(contextlib.AbstractContextManager["Baselines"]):
                 self._faults[name] = StatusError(error.status, str(error))
                 raise
         handle = self._handles[name]
-        handle.runner.limit.reset(3 * REFERENCE_TIMEOUT_S)
+        is_file = name in self._files
+        limit_s = self._factory.options.timeout_s if is_file else 3 * REFERENCE_TIMEOUT_S
+        handle.runner.limit.reset(limit_s)
         handle.set_up(prepared.reference, case)
-        if name in self._files and not is_new:
-            Trials(prepared, handle, lambda: handle, Findings(), self._seed).call_on_the_instance()
+        if is_file and not is_new:
+            self.trials[name] = Trials(prepared, handle, lambda: handle, Findings(), self._seed)
+            self.trials[name].call_on_the_instance()
         return handle
 
     def _load(self, name: str, prepared: PreparedProblem) -> RunnerHandle:
@@ -109,7 +114,7 @@ class Baselines(contextlib.AbstractContextManager["Baselines"]):
         return handle
 
     def _load_file(self, file: BaselineFile, prepared: PreparedProblem) -> RunnerHandle:
-        """It may be any code at all, but its first result at each workload must be right."""
+        """It may be any code at all, but its results must be right."""
         leave = {"allow_pytorch": True, "allow_model_class": True, "language": None}
         options = self._factory.options.model_copy(update=leave)
         factory = dataclasses.replace(self._factory, options=options)
@@ -124,6 +129,7 @@ class Baselines(contextlib.AbstractContextManager["Baselines"]):
 
         trials = Trials(prepared, handle := loaded(), loaded, Findings(), self._seed)
         trials.first_call()
+        self.trials[file.name] = trials
         handle.instance = (prepared.reference, trials.first.weights.spec)
         if handle.runner.ask(RunnerCommands.tamper_check).interpreted:
             raise StatusError(Status.NOT_JUDGED, "Triton's interpreter cannot show a speed.")

@@ -92,7 +92,7 @@ class Evaluation:
                 handle = self._load(meanwhile)
                 self._tamper_check(handle)
                 make_room()
-                self._judge(handle)
+                self._judge(handle, make_room)
                 results = self._results()
                 outcome = (Status.CORRECT, self._summary())
             except StatusError as error:
@@ -137,13 +137,15 @@ class Evaluation:
             self._findings.warnings += loading.result()
         return handle
 
-    def _judge(self, handle: RunnerHandle) -> None:
+    def _judge(self, handle: RunnerHandle, make_room: Callable[[], object]) -> None:
         prepared, request, first = self._prepared, self._request, self._runs[0]
         first.left_s = handle.runner.limit.left_s
         for run in self._runs:
             with device_lock.hold(prepared.device), self._visit(run, handle), phase("trials"):
                 with phase("reference"):
                     flaws = self._problem.linters[run.prepared].flaws()
+                # Only now is the need known, where it could not be forecast.
+                make_room()
                 tamper_check = self._check(run, handle, flaws)
         if all(run.findings.zeros_pass for run in self._runs):
             raise StatusError(Status.BAD_PROBLEM, _ZEROS_PASS)
@@ -261,6 +263,7 @@ class Evaluation:
         runners = {}
         with device_lock.hold(prepared.device):
             trials = self._trials(run, candidate.handle)
+            candidate.trials = trials
             timer = PairedTimer(prepared, trials, run.findings, request.seed)
             candidate.handle.set_up(prepared.reference, trials.first)
             timer.warm_up(candidate)
@@ -271,7 +274,11 @@ class Evaluation:
                         name != EAGER and handle.runner.ask(RunnerCommands.tamper_check).uses_tf32
                     )
                     timed = TimedRunner(
-                        handle, self._precision(tf32), kept if name == EAGER else None
+                        handle,
+                        self._precision(tf32),
+                        kept if name == EAGER else None,
+                        self._baselines.trials.pop(name, None),
+                        may_fail=name != EAGER,
                     )
                     timer.warm_up(timed)
                     runners[name] = timed
@@ -282,6 +289,9 @@ class Evaluation:
         effort = statistics.FINAL if request.final else statistics.QUICK
         with device_lock.hold(prepared.device, alone=True):
             timer.measure(candidate, runners, effort)
+        for name, timed in runners.items():
+            if timed.fault:
+                run.findings.warn(f"The {name} baseline is absent. {timed.fault}")
 
     def _energy(self, handle: RunnerHandle) -> Energy | None:
         if not self._request.energy:

@@ -56,7 +56,6 @@ from kettle.targets.choice import open_target
 
 _IDLE_POLL_S = 0.1
 _PEAKS_BYTES = 4 << 30
-_MAY_BE_CROWDING = (Status.OUT_OF_MEMORY, Status.NOT_JUDGED)
 
 
 class Referee(RefereeCommands):
@@ -303,8 +302,10 @@ class Referee(RefereeCommands):
         if (claim := vars(self).get("_claim")) is None:
             return reply
         had_company, claim.had_company = claim.had_company, False
-        was_crowded = had_company and bool(left_out or status in _MAY_BE_CROWDING)
-        return reply.model_copy(update={"was_crowded": was_crowded})
+        # What is not judged before it gets to the device, such as for a missing language, stays so.
+        failed_there = self._is_using_memory and status is Status.NOT_JUDGED
+        may_lack_memory = bool(left_out or failed_there or status is Status.OUT_OF_MEMORY)
+        return reply.model_copy(update={"was_crowded": had_company and may_lack_memory})
 
     def _attempt(self, call: RefereeCall) -> RefereeReply:
         try:

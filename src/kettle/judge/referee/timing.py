@@ -1,11 +1,12 @@
 """Timing the candidate and the reference in turns, each in a runner, under the referee's clock."""
 
+import contextlib
 import itertools
 import math
 import random
 import statistics as stats
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import psutil
@@ -38,6 +39,9 @@ _LONG_CALL_S = 0.2
 # A longer call is all the device's work, or has more launches than the device's queue holds.
 _MOST_QUEUED_US = 20_000
 
+Chosen = dict[Clock, list[int]]
+"""The numbers of some rounds on each clock."""
+
 
 @dataclass(frozen=True)
 class KeptTimes:
@@ -51,6 +55,10 @@ class TimedRunner:
     precision: str
     kept: KeptTimes | None = None
     """Earlier times, which stand in for this runner's turns for as long as they last."""
+    trials: Trials | None = None
+    """For code that is not the problem's own, whose timed results are checked."""
+    may_fail: bool = False
+    fault: StatusError | None = None
     calls: int = 1
     written_bytes: int = 0
     launch_us: float = 0.0
@@ -65,9 +73,9 @@ class TimedRunner:
         """Whether it has turns of their own for the device's clock."""
         return self.rounds["latency"][0].median_us < _MOST_QUEUED_US
 
-    def times(self, numbers: Sequence[int] | None = None) -> Times:
+    def times(self, numbers: Chosen | None = None) -> Times:
         chosen = {
-            clock: [rounds[n] for n in numbers] if rounds and numbers else rounds
+            clock: [rounds[n] for n in numbers[clock]] if rounds and numbers else rounds
             for clock, rounds in self.rounds.items()
         }
         return statistics.summarise(chosen["latency"], chosen["device"], self.precision)
@@ -96,6 +104,7 @@ class PairedTimer:
         self._secret = random.Random(seed)
         self._core = idlest_core()
         self._overheads_us: list[float] = []
+        self._lead_stretch = 1.0
         self._clocks: tuple[Clock, ...] = (
             ("latency", "device") if prepared.target.asynchronous else ("latency",)
         )
@@ -125,20 +134,24 @@ class PairedTimer:
         room = self._prepared.device.memory_bytes / 16 / (self._case.size_bytes + 1)
         most = 1 if self._prepared.reference.is_stateful else min(_DRAWING_US / drawing_us, room)
         for runner in (each for each in runners if not each.is_long):
-            call_us = self._turn(runner, arguments)[0].median_us
-            runner.calls = max(int(min(_ROUND_US / call_us, most, _MAX_CALLS)), 1)
+            with _noting_fault(runner):
+                call_us = self._turn(runner, arguments)[0].median_us
+                runner.calls = max(int(min(_ROUND_US / call_us, most, _MAX_CALLS)), 1)
 
     def measure(
         self, candidate: TimedRunner, references: dict[str, TimedRunner], effort: Effort
     ) -> None:
         """`references` starts with the eager one. Sets the timing and the memory."""
         self._choose_calls([candidate, *references.values()])
+        self._lead_stretch = self._prepared.target.lead_stretch()
         disturbed = self._sample(candidate, list(references.values()), effort)
-        kept = self._believable(candidate, disturbed)
+        kept = {clock: self._believable(candidate, clock, disturbed) for clock in self._clocks}
         times = candidate.times(kept)
         floor_us = self._floor_us(candidate.written_bytes, times)
         baselines = {
-            name: self._against(candidate, each, kept) for name, each in references.items()
+            name: self._against(candidate, each, kept)
+            for name, each in references.items()
+            if not each.fault
         }
         ours, theirs = candidate.usage.peak_bytes, references["eager"].usage.peak_bytes
         if ours is not None and theirs is not None:
@@ -153,10 +166,10 @@ class PairedTimer:
             **headline.model_dump(exclude={"times"}),
         )
 
-    def _against(self, candidate: TimedRunner, other: TimedRunner, kept: list[int]) -> Baseline:
+    def _against(self, candidate: TimedRunner, other: TimedRunner, kept: Chosen) -> Baseline:
         ours, theirs, found = candidate.times(kept), other.times(kept), {}
         for clock in self._clocks:
-            sides = ([each.rounds[clock][n] for n in kept] for each in (candidate, other))
+            sides = ([each.rounds[clock][n] for n in kept[clock]] for each in (candidate, other))
             found[clock] = statistics.speedup(
                 ours, theirs, statistics.sampling_noise(*sides), clock
             )
@@ -181,12 +194,14 @@ class PairedTimer:
             if target.is_busy():
                 disturbed.add(number)
             self._round(candidate, references, turned=number % 2 == 0)
+            references = [each for each in references if not each.fault]
             throttled.update(target.throttling())
             elapsed_s += time.perf_counter() - started
             if number == 0:
                 continue
             precise = all(self._is_precise(candidate, each, effort) for each in references)
-            settled = len(self._confirmed(candidate)) >= 3 or number + 1 >= _ROUNDS_TO_ACCUSE
+            confirmed = min(len(self._confirmed(candidate, clock)) for clock in self._clocks)
+            settled = confirmed >= 3 or number + 1 >= _ROUNDS_TO_ACCUSE
             out_of_time = limit.left_s < 10 * (left_s - limit.left_s)
             enough = effort.is_enough(number + 1, precise, elapsed_s, device_lock.has_queue())
             if out_of_time or (settled and enough):
@@ -203,22 +218,27 @@ class PairedTimer:
     def _round(self, candidate: TimedRunner, references: list[TimedRunner], turned: bool) -> None:
         """Whoever goes second finds the device warmer, so the order turns round."""
         runners = [candidate, *references][:: -1 if turned else 1]
-        arguments = [next(self._fresh) for _ in range(max(runner.calls for runner in runners))]
+        arguments: list[Arguments] = []
         for clock in self._clocks:
-            for runner in runners:
+            if clock == "latency" or any(each.is_queued for each in runners if not each.fault):
+                # A runner could remember its results for values that it has seen.
+                arguments.clear()
+                arguments += itertools.islice(self._fresh, max(each.calls for each in runners))
+            for runner in (each for each in runners if not each.fault):
                 if clock == "device" and not runner.is_queued:
                     runner.rounds[clock].append(runner.rounds["latency"][-1])
-                    continue
-                if clock == "device" and runner is candidate:
-                    # It could remember its results for the values that it has just seen.
-                    arguments[: runner.calls] = itertools.islice(self._fresh, runner.calls)
-                timed, slots, outputs = self._turn(runner, arguments[: runner.calls], clock)
-                runner.rounds[clock].append(timed)
-                if runner is candidate:
-                    for n in self._secret.sample(range(len(slots)), min(len(slots), _CHECKED)):
-                        self._trials.check_timed(self._trial, slots[n], outputs[n])
+                else:
+                    with _noting_fault(runner):
+                        self._counted_turn(runner, arguments[: runner.calls], clock)
         dry = self._turn(references[0], arguments[: candidate.calls], dry=True)[0]
         self._overheads_us.append(dry.outside_us)
+
+    def _counted_turn(self, runner: TimedRunner, arguments: list[Arguments], clock: Clock) -> None:
+        timed, slots, outputs = self._turn(runner, arguments, clock)
+        runner.rounds[clock].append(timed)
+        if runner.trials:
+            for n in self._secret.sample(range(len(slots)), min(len(slots), _CHECKED)):
+                runner.trials.check_timed(self._trial, slots[n], outputs[n])
 
     def _is_precise(self, candidate: TimedRunner, other: TimedRunner, effort: Effort) -> bool:
         ours, theirs = candidate.times(), other.times()
@@ -259,26 +279,19 @@ class PairedTimer:
             runner.written_bytes = _written_bytes(outputs[0], case.expected)
             if not lead_us:
                 runner.launch_us = min(ran.launch_us, max(ran.times_us))
-        return Round(ran.times_us, outside_s * 1e6, lead_us), slots, outputs
+        return Round(ran.times_us, outside_s * 1e6, lead_us * self._lead_stretch), slots, outputs
 
-    def _confirmed(self, runner: TimedRunner, clocks: Sequence[Clock] = ()) -> list[int]:
+    def _confirmed(self, runner: TimedRunner, clock: Clock) -> list[int]:
         overhead_us = stats.median(self._overheads_us)
-        series = [runner.rounds[clock] for clock in clocks or self._clocks]
-        return [
-            number
-            for number, turns in enumerate(zip(*series, strict=True))
-            if all(each.is_confirmed(overhead_us) for each in turns)
-        ]
+        return [n for n, each in enumerate(runner.rounds[clock]) if each.is_confirmed(overhead_us)]
 
-    def _believable(self, runner: TimedRunner, disturbed: set[int]) -> list[int]:
+    def _believable(self, runner: TimedRunner, clock: Clock, disturbed: set[int]) -> list[int]:
         """A round that the outside clock does not confirm is noise or a lie: drop it."""
-        count, confirmed = len(self._overheads_us), self._confirmed(runner)
+        count, confirmed = len(self._overheads_us), self._confirmed(runner, clock)
         for kept in ([n for n in confirmed if n not in disturbed], confirmed):
             if len(kept) >= min(3, count):
                 return kept
-        for clock in self._clocks:
-            if len(self._confirmed(runner, [clock])) < min(3, count):
-                runner.rounds[clock] = self._corrected(runner.rounds[clock], bool(disturbed))
+        runner.rounds[clock] = self._corrected(runner.rounds[clock], bool(disturbed))
         return list(range(count))
 
     def _corrected(self, rounds: list[Round], disturbed: bool) -> list[Round]:
@@ -332,6 +345,16 @@ class PairedTimer:
                 )
 
             yield replace(usual, inputs=map_inputs(rescaled, usual.inputs))
+
+
+@contextlib.contextmanager
+def _noting_fault(runner: TimedRunner) -> Iterator[None]:
+    try:
+        yield
+    except StatusError as error:
+        if not runner.may_fail:
+            raise
+        runner.fault = StatusError(error.status, str(error))
 
 
 def _equal(first: list[object], second: list[object]) -> bool:

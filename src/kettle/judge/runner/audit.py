@@ -7,7 +7,6 @@ operators shows whether the result owes anything to the candidate's own code.
 
 import hashlib
 import re
-import time
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -28,6 +27,7 @@ _LIBRARY_NAMESPACES = {"aten", "prim", "prims", "mkldnn", "mkl", "quantized", "p
 _COPIES = {"clone", "copy", "_to_copy", "fill", "zero"}
 _PRODUCT = re.compile(r"mm$|conv|rnn")
 _FOLLOW_BUDGET_S = 1.0
+_CHECKSUM_S, _GPU_BYTES_S, _CPU_BYTES_S = 1e-4, 1e12, 5e9
 _MAX_GUARDED_BYTES = 16 << 30
 _MAX_GUARDS = 256
 
@@ -168,8 +168,6 @@ class Auditor(OperatorWatcher):
 
     def _checksum(self, tensor: torch.Tensor) -> Checksum:
         self._target.synchronize()
-        # Not the wall clock, which runs on while this process is frozen.
-        started = time.thread_time()
         data = torch.empty(0, dtype=torch.uint8, device=tensor.device)
         data.set_(tensor.untyped_storage())
         if data.data_ptr() in self._guarded:
@@ -180,5 +178,6 @@ class Auditor(OperatorWatcher):
         # The partial sums show a kernel that only moves values about.
         parts = (words, words[::61], words[: len(words) // 13 + 1], data[whole:])
         sums = torch.stack([part.sum(dtype=torch.int32) for part in parts]).tolist()
-        self._budget_s -= time.thread_time() - started
+        # An estimate, since the real time depends on what else the machine is doing.
+        self._budget_s -= _CHECKSUM_S + len(data) / (_GPU_BYTES_S if data.is_cuda else _CPU_BYTES_S)
         return len(data), *sums
