@@ -123,6 +123,8 @@ def search_kernels(
     for number, kernel in enumerate(kernels):
         gains_us = [each.part.gain_us for each in kernels[number:]]
         if (settings := share_of(whole, done, gains_us)) is None:
+            if not kernel.files:
+                kernel.note(left_out="the budget was spent before its search could begin")
             continue
         say(f"Searching for {kernel.part.problem}.")
         folder = out / "searches" / kernel.part.problem

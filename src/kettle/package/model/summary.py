@@ -1,5 +1,6 @@
 """An optimised model in words."""
 
+import shlex
 from pathlib import Path
 
 from kettle.record.optimized import OptimizedModel
@@ -33,7 +34,7 @@ def describe_optimized(result: OptimizedModel, package: Path) -> str:
     if result.package:
         name = result.package
         # pip takes a bare name for one in its index.
-        place = package if package.is_absolute() or package.parent.name else f"./{package}"
+        place = shlex.quote(str(package) if len(package.parts) > 1 else f"./{package}")
         where = "only under torch.compile" if result.compiled else "only without torch.compile"
         lines += ["", f"The kernels are used as they were timed: {where}."]
         lines += [f"Run `pip install {place}`, and then `import {name}; {name}.apply(model)`."]

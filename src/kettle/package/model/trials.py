@@ -24,6 +24,7 @@ from kettle.record.replacing import replace_file
 from kettle.runtime.applying import KernelPackage, Placement, detach
 from kettle.runtime.kernel import FallbackWarning, Kernel
 from kettle.runtime.spec import EVERYWHERE, Spans
+from kettle.sandbox.rules import die_with_parent
 from kettle.targets.cpu import CpuTarget
 from kettle.targets.cuda import CudaTarget
 
@@ -185,4 +186,5 @@ def main(job: TrialJob) -> None:
 
 
 if __name__ == "__main__":
+    die_with_parent()
     main(TrialJob.model_validate_json(sys.argv[1]))
