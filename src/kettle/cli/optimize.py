@@ -90,6 +90,7 @@ def optimize(
     as_json: shared.JsonOption = False,
 ) -> None:
     """Make a captured model faster, or search for one problem's fastest kernel. It resumes."""
+    from kettle.agent.providers.choice import split_model
     from kettle.api import optimizing
     from kettle.package.model.optimizing import ModelPlan
     from kettle.problems.source import find_problem
@@ -114,9 +115,14 @@ def optimize(
         optimizing.optimize, models=chosen, backend=backend, jobs=jobs, remote=remote, say=_say
     )
     if (folder := Path(problem).expanduser()).joinpath(MANIFEST).exists():
-        if remote or options.workloads or (options.target, options.precision) != ("auto", "fp32"):
-            flags = "--remote, --workload, --target and --precision"
-            raise usage_error(f"A capture is judged here, as it was captured: leave out {flags}.")
+        narrowed = options.workloads or (options.target, options.precision) != ("auto", "fp32")
+        if remote or narrowed or options.backward:
+            raise usage_error(
+                "A capture is judged here, for inference, and as it was captured: leave out "
+                "--remote, --backward, --workload, --target and --precision."
+            )
+        for each in chosen:
+            split_model(each.model)
         searches = chosen or max_evaluations or max_seconds
         plan = ModelPlan(
             capture=folder,
@@ -131,9 +137,10 @@ def optimize(
             has_model=bool(chosen),
         )
         _optimize_model(plan, as_json)
-    if name or compiled:
+    if name or compiled or not (chosen or start):
         raise usage_error(
-            f"--name and --compile are for a capture, and {problem} has no {MANIFEST}."
+            f"{problem} is no folder that `kettle capture` wrote. For one problem, a search needs "
+            "--model, or a kernel to tune as --start, and takes neither --name nor --compile."
         )
     source = find_problem(problem)
     out = out or Path("runs", f"optimize-{slug(source.label)}")

@@ -173,7 +173,7 @@ def _is_replaced_by(kernel: Kernel, module: nn.Module, to: type[nn.Module] | Non
 def _same_code(kind: type[nn.Module], kernel: Kernel) -> bool:
     both = (kind.forward, kernel.sources.problem.Model.forward)
     ours, theirs = (getattr(inspect.unwrap(each), "__code__", None) for each in both)
-    return _operations(ours) == _operations(theirs)
+    return bool(_operations(ours) == _operations(theirs))
 
 
 def _operations(code: Any) -> Any:

@@ -100,7 +100,7 @@ class _OperatorBody:
 
 
 def _empty(shape: Sequence[int], order: Sequence[int], dtype: torch.dtype, near: Tensor) -> Tensor:
-    return torch.empty_permuted(shape, order, dtype=dtype, device=near.device)
+    return torch.empty_permuted(list(shape), list(order), dtype=dtype, device=near.device)
 
 
 def _returned(outputs: list[Tensor]) -> Any:

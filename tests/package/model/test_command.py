@@ -21,16 +21,17 @@ from tests.package.conftest import import_package
 from tests.package.model import toy
 
 KERNELS = {
-    "smooth": "(x * self.weight).tanh()",
+    "smooth": "time.sleep(0.03 * (len(x) == 1)) or (x * self.weight).tanh()",
     # These two problems have the second of their layers.
-    "wave": "x.sin() / 2 if self.layer_idx else __import__('os').abort()",
+    "wave": "x.sin() / 2 if self.layer_idx else os.abort()",
     "damp": "x.sin() / 2",
-    "shift": "(x.cos() + x).T.contiguous().T",
+    "shift": "(x.cos() + x).repeat_interleave(2, 1)[:, ::2]",
 }
 
 
 def candidate(expression):
-    return f"class ModelNew(Model):\n    def forward(self, x):\n        return {expression}\n"
+    start = "import os, time\nclass ModelNew(Model):\n    def forward(self, x):\n"
+    return f"{start}        return {expression}\n"
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +42,8 @@ def captured(tmp_path_factory):
         patch.setattr(ranking, "stored_peaks", lambda _: PEAKS)
         patch.setattr(ranking, "_LEAST_SHARE", 0)
         patch.setattr(measuring, "_ENOUGH_S", 0)
-        capture = kettle.capture_model(toy.Toy().eval(), torch.randn(8, 16), folder)
+        model = toy.Toy().eval()
+        capture = kettle.capture_model(model, lambda: toy.run(model), folder)
     problems = [each for name in KERNELS for each in capture.problems if each.problem == name]
     script = UserScript(path=toy.__file__, arguments=[], working_folder=str(folder))
     capture.model_copy(update={"script": script, "problems": problems}).write(folder)
@@ -78,7 +80,7 @@ def test_a_kernel_that_is_right_alone_but_spoils_the_model_is_left_out(optimized
     _, parts, said = optimized
     assert parts["damp"].verdict.status == "correct"
     assert parts["damp"].agreement.error > 0.1
-    assert "damp: it spoils the model: result of the call 8x16 is off by" in said
+    assert "damp: it spoils the model: result of the call" in said
 
 
 @pytest.mark.slow
@@ -101,6 +103,8 @@ def test_one_line_applies_the_package_and_the_state_dict_stays(optimized, captur
     with torch.no_grad():
         expected = model(x)
         torch.testing.assert_close(package.apply(model)(x), expected)
+        # It made this size slower.
+        torch.testing.assert_close(model(x[:1]), expected[:1])
     torch.testing.assert_close(dict(model.state_dict()), before, rtol=0, atol=0)
     assert {name: each.calls for name, each in package.kernels.items()} == {"smooth": 1}
     assert package.kernels["smooth"].compiled == ()
@@ -112,6 +116,7 @@ def test_the_page_has_the_gain_the_reasons_and_the_search(optimized, captured):
     page = (captured / "optimized.html").read_text()
     assert f"{result.timing.total.speedup:.2f}× as fast" in page
     assert all(parts[name].left_out in page for name in ("damp", "shift"))
+    assert "its largest input has at least 46 elements" in page
     assert f'href="{parts["smooth"].search}"' in page
     assert (captured / parts["smooth"].search).is_file()
 
@@ -131,11 +136,17 @@ def test_with_no_kernel_there_is_no_package(captured, tmp_path):
         (["--start", __file__], "holds none of smooth.py, wave.py, damp.py"),
         (["--name", "Fast"], "cannot name a package"),
         (["--precision", "bf16"], "as it was captured"),
+        (["--model", "nameless"], "not PROVIDER/NAME"),
     ],
 )
 def test_wrong_usage_is_refused_at_once(captured, flags, words):
     with pytest.raises(StatusError, match=words):
         CliRunner().invoke(app, ["optimize", str(captured), *flags], catch_exceptions=False)
+
+
+def test_a_script_in_place_of_its_capture_is_told_so():
+    with pytest.raises(StatusError, match="no folder that `kettle capture` wrote"):
+        CliRunner().invoke(app, ["optimize", toy.__file__], catch_exceptions=False)
 
 
 def test_a_script_that_is_gone_is_named(captured, tmp_path):

@@ -12,7 +12,7 @@ class Smooth(nn.Module):
         self.weight = nn.Parameter(torch.rand(16) + 0.5)
 
     def forward(self, x):
-        time.sleep(0.04)
+        time.sleep(0.06 * (len(x) > 1))
         return (x * self.weight).tanh()
 
 
@@ -24,7 +24,7 @@ class Damp(nn.Module):
         self.layer_idx = layer_idx
 
     def forward(self, x):
-        time.sleep(0.005)
+        time.sleep(0.002)
         return x.sin() / (1 + self.layer_idx)
 
 
@@ -55,5 +55,10 @@ class Toy(nn.Module):
         return x
 
 
+def run(model):
+    for rows in (8, 1):
+        model(torch.randn(rows, 16))
+
+
 if __name__ == "__main__":
-    Toy().eval()(torch.randn(8, 16))
+    run(Toy().eval())

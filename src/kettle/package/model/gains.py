@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from kettle.record.optimized import ModelTiming, PairedTime
 
-LEAST_GAIN = 1.01
+LEAST_GAIN, _PLAIN_LOSS = 1.01, 0.9
 FEWEST_ROUNDS = 8
 """With fewer, no two of them enclose the median with 99%."""
 
@@ -54,6 +54,11 @@ def is_gain(time: PairedTime) -> bool:
     return time.speedup_ci95[0] > 1 and time.speedup >= LEAST_GAIN
 
 
+def _is_loss(time: PairedTime) -> bool:
+    """The rounds end when the total is clear, which may be too few for one call's interval."""
+    return time.speedup_ci95[1] < 1 or time.speedup < _PLAIN_LOSS
+
+
 def is_settled(pairs: Sequence[Pair]) -> bool:
     """It is asked after every round, so it wants more than 95%."""
     time = paired_time(pairs, level=0.99)
@@ -67,7 +72,7 @@ def losing_sizes(timing: ModelTiming, served: Mapping[str, Collection[int]]) -> 
         return {
             size
             for name, time in timing.calls.items()
-            if (is_gain(time) if gaining else time.speedup_ci95[1] < 1)
+            if (is_gain(time) if gaining else _is_loss(time))
             for size in served[name]
         }
 
