@@ -60,7 +60,7 @@ def _distribution(run: Callable[..., Tensor], inputs: list[Any]) -> Tensor:
         token = run(*inputs).flatten()
     if seen.weights is None:
         return (torch.arange(inputs[0].shape[-1], device=token.device) == token[0]).double()
-    return seen.weights / seen.weights.sum()
+    return seen.weights.div(seen.weights.sum())
 
 
 def _distance_from_uniform(places: list[float]) -> float:
