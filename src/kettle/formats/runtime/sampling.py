@@ -59,8 +59,10 @@ def _distribution(run: Callable[..., Tensor], inputs: list[Any]) -> Tensor:
     with _SeenDistribution() as seen:
         token = run(*inputs).flatten()
     if seen.weights is None:
-        return (torch.arange(inputs[0].shape[-1], device=token.device) == token[0]).double()
-    return seen.weights.div(seen.weights.sum())
+        certain: Tensor = torch.nn.functional.one_hot(token[0], inputs[0].shape[-1])
+        return certain.double()
+    weights: Tensor = seen.weights
+    return weights / weights.sum()
 
 
 def _distance_from_uniform(places: list[float]) -> float:
