@@ -215,6 +215,8 @@ class CudaTarget(Target):
             torch.cuda._sleep(1)
             self.synchronize()
 
+        # A kernel's first launch loads it, which may wait for the very streams that are looked for.
+        torch.cuda._sleep(1)
         self.flush_cache()
         self.synchronize()
         return device_launches(record_events(marked, "cuda"), is_own)
