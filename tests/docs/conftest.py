@@ -25,6 +25,7 @@ extension = load_inline(name="twice", cpp_sources=SOURCE, functions=["twice"])
 
 @pytest.fixture(scope="session")
 def server():
+    pytest.importorskip("fastapi")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         with serving() as server:

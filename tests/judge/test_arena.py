@@ -1,7 +1,10 @@
+import gc
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from kettle.judge import arena
 from kettle.judge.referee.trials import Values, stress_trial
@@ -73,3 +76,16 @@ def test_mixed_signs_keep_symmetry_and_zeros():
     [varied] = with_other_values([half + half.T], stress_trial(0, Values.SIGNED), ())
     assert torch.equal(varied, varied.T) and not varied.diagonal().any()
     assert varied.min() < 0 < varied.max()
+
+
+def test_an_arena_is_freed_without_waiting_for_the_garbage_collector():
+    packed = arena.pack([torch.ones(4)], 0)
+    memory = torch.zeros(packed.end, dtype=torch.uint8)
+    storage = StorageWeakRef(memory.untyped_storage())
+    gc.disable()
+    try:
+        arena.unpack(packed.pickled, memory)
+        del memory
+        assert storage.expired()
+    finally:
+        gc.enable()

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from kettle.agent.prompts import EXAMPLES
 from kettle.judge.candidate import Candidate
 from kettle.judge.options import CheckRequest, JudgeOptions
 from kettle.judge.pool import JudgePool
@@ -148,3 +149,12 @@ def test_a_warm_judge_notices_that_an_imported_module_has_changed(tmp_path):
         assert check(pool, posed, candidate("x * 3")).status == "correct"
         helper.unlink()
         assert check(pool, posed, candidate("x * 3")).status == "bad_problem"
+
+
+@pytest.mark.slow
+def test_a_referee_that_was_replaced_still_knows_a_candidates_extensions(take_up):
+    example = Candidate(code=(EXAMPLES / "cpp.py.txt").read_text())
+    judge = take_up((EXAMPLES / "problem.py.txt").read_text(), target="cpu")
+    assert judge.check(example, CheckRequest(seed=1)).status == "correct"
+    judge.close()
+    assert len(judge.staging(example).extensions) == 1

@@ -101,20 +101,24 @@ def pack(value: object, start: int) -> Packed:
     return Packed(file.getvalue(), list(packer.tensors.values()), start, packer.end)
 
 
+class _Unpacker(pickle.Unpickler):
+    def __init__(self, pickled: bytes, arena: torch.Tensor) -> None:
+        super().__init__(io.BytesIO(pickled))
+        self._arena = arena
+        self._made: dict[int, torch.Tensor] = {}
+
+    def persistent_load(self, fields: tuple[Any, ...]) -> torch.Tensor:
+        place = Placement(*fields)
+        if place.start not in self._made:
+            storage = self._arena.untyped_storage()[place.start : place.end]
+            tensor = torch.empty(0, dtype=place.dtype, device=self._arena.device)
+            self._made[place.start] = tensor.set_(storage, 0, place.shape, place.strides)
+        return self._made[place.start]
+
+
 def unpack(pickled: bytes, arena: torch.Tensor) -> Any:
     """In a runner. Each tensor has a storage of its own, as if it had been allocated."""
-    made: dict[int, torch.Tensor] = {}
-
-    class Unpacker(pickle.Unpickler):
-        def persistent_load(self, fields: tuple[Any, ...]) -> torch.Tensor:
-            place = Placement(*fields)
-            if place.start not in made:
-                storage = arena.untyped_storage()[place.start : place.end]
-                tensor = torch.empty(0, dtype=place.dtype, device=arena.device)
-                made[place.start] = tensor.set_(storage, 0, place.shape, place.strides)
-            return made[place.start]
-
-    return Unpacker(io.BytesIO(pickled)).load()
+    return _Unpacker(pickled, arena).load()
 
 
 def store(tensor: torch.Tensor, arena: torch.Tensor, start: int, end: int) -> Output:

@@ -67,6 +67,7 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
         self._cache = cache_folder()
         self._started: Spawner | None = None
         self._referee: Child | None = None
+        self._checked_by: Child | None = None
         self._told: ProblemSetup | None = None
         """The problem that the referee is on."""
         self._recent = [(problem, options.for_problem())]
@@ -114,8 +115,12 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
         return self._ask(RefereeCommands.peaks)
 
     def staging(self, candidate: Candidate) -> Staging:
-        """For the candidate that was checked last."""
-        return self._ask(RefereeCommands.staging, candidate)
+        """For the candidate that was checked last. A referee that is new checks it again."""
+        staging = self._ask(RefereeCommands.staging, candidate)
+        if self._referee is not self._checked_by:
+            self.check(candidate, CheckRequest(seed=secret_seed()))
+            staging = self._ask(RefereeCommands.staging, candidate)
+        return staging
 
     def prepare(self, seed: int) -> None:
         """Have the referee work out this seed's trials in its spare time, and keep them."""
@@ -128,6 +133,7 @@ class Judge(contextlib.AbstractContextManager["Judge"]):
             verdict = self._ask(RefereeCommands.check, candidate, request, self._options)
         except StatusError as error:
             return make_verdict(error, candidate, None, started, [])
+        self._checked_by = self._referee
         total_s, phases = time.monotonic() - started, verdict.seconds.phases
         # The referee has not seen its own start, nor a first try that lacked memory.
         unseen_s = max(total_s - sum(phases.values()), 0)

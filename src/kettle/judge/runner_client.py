@@ -96,8 +96,7 @@ class RunnerClient:
             self._scratch = Scratch(Path(started.folder))
             self._scratch.assign(self.candidate.code)
             self.ask(RunnerCommands.enter, str(self._scratch.path))
-            modules = (languages.LANGUAGES[n].module for n in languages.imported_by(self.candidate))
-            self._factory.start_spare([module for module in modules if module])
+            self._factory.start_spare("triton" in languages.imported_by(self.candidate))
 
     def _started(self) -> Started:
         try:

@@ -26,10 +26,10 @@ class Spare:
         child, self._child = self._child, None
         return child
 
-    def start(self, settings: dict[str, Any], preload: list[str]) -> None:
+    def start(self, settings: dict[str, Any], with_triton: bool) -> None:
         """A command that judges only one candidate would never use it."""
         if self._child is None and self._takers > 1:
-            self._child = Child(self._spawner, "runner", **settings, preload=preload)
+            self._child = Child(self._spawner, "runner", **settings, with_triton=with_triton)
             self._settings = settings
 
     def close(self) -> None:
@@ -54,15 +54,15 @@ class RunnerFactory:
 
     def start(self, for_reference: bool, build_only: bool) -> Child:
         settings = self._settings(for_reference, build_only)
-        return Child(self.spawner, "runner", **settings, preload=[])
+        return Child(self.spawner, "runner", **settings, with_triton=False)
 
     def take_spare(self) -> Child | None:
         return self.spare.take(self._settings()) if self.spare else None
 
-    def start_spare(self, preload: list[str]) -> None:
-        """`preload` names the modules that the next candidate will probably import."""
+    def start_spare(self, with_triton: bool) -> None:
+        """`with_triton` says that the next candidate will probably use it."""
         if self.spare:
-            self.spare.start(self._settings(), preload if self.target == "cuda" else [])
+            self.spare.start(self._settings(), with_triton and self.target == "cuda")
 
     def _settings(self, for_reference: bool = False, build_only: bool = False) -> dict[str, Any]:
         return {

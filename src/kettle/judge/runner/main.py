@@ -25,7 +25,7 @@ def serve(
     folder: str,
     *,
     for_reference: bool,
-    preload: list[str],
+    with_triton: bool,
     target: str,
     build_only: bool,
     memory_bytes: int,
@@ -52,8 +52,8 @@ def serve(
     device = open_target("cpu" if build_only else target, tf32)
     device.check()
     session = ProbingSession(device, Extensions(build, count_calls=on_cpu), on_cpu, interpreting)
-    for module in preload:
-        _preload(module)
+    if with_triton:
+        _start_triton()
     answer(Reply(result=Started(guards=guards, folder=str(scratch))))
     while True:
         command, args, kwargs = pickle.loads(channel.receive())
@@ -78,11 +78,13 @@ def _enter(scratch: Path, on_cpu: bool, memory_bytes: int) -> list[str]:
     return confine([str(scratch), "/proc/self", *([] if on_cpu else gpu_files())], memory_bytes)
 
 
-def _preload(module: str) -> None:
-    """A module that fails to load here fails again, and is reported, when it is needed."""
+def _start_triton() -> None:
+    """A failure here happens again, and is reported, when Triton is needed.
+
+    The other languages note their cache's path at import, and a spare's folder is yet to be named.
+    """
     with contextlib.suppress(Exception):
-        loaded = importlib.import_module(module)
-        if module == "triton":
-            # Before its first kernel it compiles a helper in C, and hashes its own files.
-            assert loaded.runtime.driver.active
-            loaded.runtime.cache.triton_key()
+        triton = importlib.import_module("triton")
+        # Before its first kernel it compiles a helper in C, and hashes its own files.
+        assert triton.runtime.driver.active
+        triton.runtime.cache.triton_key()

@@ -46,6 +46,7 @@ from kettle.problems.seeding import seed_everything
 from kettle.problems.source import ProblemSource
 from kettle.targets.base import SharedMemory, Target
 
+_LARGE_ARENA_BYTES = 256 << 20
 _HOLDING = (torch.Tensor, list, tuple, dict)
 
 
@@ -139,8 +140,12 @@ class Session(RunnerCommands):
     def attach(self, size_bytes: int, descriptor: int) -> None:
         self._last_result = None
         if self._shared:
+            is_large = len(self._arena) > _LARGE_ARENA_BYTES
             self._shared.close()
             self._shared = None
+            if is_large:
+                # It stays mapped for as long as any garbage refers to it.
+                gc.collect()
         self._shared = self._target.attach(descriptor, size_bytes)
 
     def report_compiling(self, descriptor: int) -> None:
