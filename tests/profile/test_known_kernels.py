@@ -32,9 +32,9 @@ class ModelNew(torch.nn.Module):
 TRANSPOSE = "x.t().contiguous()"
 
 
-def bench(side, result="x.clone()"):
+def bench(side, result="x.clone()", allow_pytorch=False):
     problem = ProblemSource(name="known", text=PROBLEM.format(side=side, result=result))
-    return Workbench(problem, JudgeOptions(seed=1))
+    return Workbench(problem, JudgeOptions(seed=1, allow_pytorch=allow_pytorch))
 
 
 def call(workbench, tool, mode, **options):
@@ -67,7 +67,11 @@ def test_a_large_copy_runs_at_its_bytes_over_its_time():
 
 @pytest.mark.gpu
 def test_a_large_product_is_bound_by_compute():
-    roof = profiled("product", 4096, "x @ x").roofline
+    # Only a copy is the candidate's own.
+    with bench(4096, "x @ x", allow_pytorch=True) as workbench:
+        result = call(workbench, "profile_kernel", "product")
+    assert result.passed, result.text
+    roof = result.verdict.profile.roofline
     assert (roof.bound, roof.work.product_flops) == ("compute", 2 * 4096**3)
     # cuBLAS uses the FP32 pipe. The floor is three products on tensor cores, 16 times as fast.
     assert 30 * 3 / 16 < roof.sol_pct <= 100
