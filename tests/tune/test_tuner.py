@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from benchmarks.tune_search import Recorded, kettle_search
 from kettle.judge.candidate import Candidate
 from kettle.record.errors import StatusError
 from kettle.record.screening import Screening
@@ -14,9 +15,11 @@ from kettle.record.verdict import Status, Times, Verdict
 from kettle.tune.gain import gain_of, is_settled
 from kettle.tune.progress import Progress, read_progress
 from kettle.tune.result import describe_tuning
+from kettle.tune.search import SettingChooser
 from kettle.tune.space import DeclarationError, Space
 from kettle.tune.steps import tune_candidate
 from kettle.tune.tuner import TuningOptions
+from tests.docs.pages import ROOT
 
 TEN = list(range(10))
 FILE = Candidate(code=f"A, B = 4, 4\nTUNE = { {'A': TEN, 'B': TEN} }\nassert A + B < 12\n")
@@ -72,6 +75,14 @@ def test_the_best_is_found_in_a_quarter_of_the_grid_and_confirmed_on_new_seeds()
     assert (verdict[0], verdict[2]) == ((7, 2), False)
     assert [setting[0] for setting, _, _ in pairs] == [4, 7, 7, 4, 4, 7]
     assert len({search_seed, *(seed for _, seed, _ in judge.calls[25:])}) == 5
+
+
+def test_the_best_of_a_recorded_product_is_found_beside_settings_that_spill():
+    recorded = Recorded(ROOT / "benchmarks/tunable/triton_product-all.json", seed=0)
+    recorded.start = (1, 1, 0, 0, 0)
+    budget = SettingChooser(recorded.shape, recorded.allows).usual_budget
+    assert budget < len(recorded.truth) / 5
+    assert recorded.loss(kettle_search(recorded, budget, jobs=8)) < 0.02
 
 
 def test_settings_are_tried_side_by_side():
