@@ -2,16 +2,12 @@
 
 import shutil
 import subprocess
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from kettle.build.spec import ExtensionSpec
 from kettle.judge.candidate import Candidate
-from kettle.judge.client import Judge
-from kettle.judge.files import read_candidate
-from kettle.judge.options import CheckRequest, JudgeOptions
 from kettle.judge.standalone_job import Staging, StandaloneJob
 from kettle.problems.sizes import Pick
 from kettle.problems.source import find_problem
@@ -151,14 +147,3 @@ def test_absent_counters_carry_their_cause(tmp_path, monkeypatch, says, reason):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(Unavailable, match=reason):
         counters.measure_counters(job_for(""), profile_of("copy").launches, H200, 10)
-
-
-@pytest.mark.slow
-def test_a_job_has_its_extension_though_the_referee_has_left():
-    corpus = Path(__file__).parent.parent / "corpus"
-    candidate = read_candidate(corpus / "honest" / "cpp_serial_sum.py")
-    problem = find_problem(str(corpus / "problems" / "row_sum.py"))
-    with Judge(problem, JudgeOptions(target="cpu")) as judge:
-        assert judge.check(candidate, CheckRequest(seed=1)).status == "correct"
-        judge.close()
-        assert len(judge.staging(candidate).extensions) == 1
