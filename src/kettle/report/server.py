@@ -123,7 +123,7 @@ class _Handler(BaseHTTPRequestHandler):
         if page is not None:
             # Only a page with this mark asks for news, so a published one makes no request.
             page = page.replace(b"<html ", f"<html data-live='{tag}' ".encode(), 1)
-            if self.path.startswith("/episodes/"):
+            if self.path.startswith(("/episodes/", "/search.html")):
                 script = f"<script>{script_of('trace').code}</script></body>"
                 page = page.replace(b"</body>", script.encode(), 1)
             self.send_header("Content-Type", "text/html; charset=utf-8")
