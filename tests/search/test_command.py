@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 from kettle.cli.main import app
 from kettle.record.errors import StatusError
 from kettle.search.store import read_steps
-from tests.api.tiny import PROBLEM
+from tests.api.tiny import PROBLEM, WRONG
 from tests.support.searches import SearchTrial
 
 
@@ -54,3 +54,20 @@ def test_wrong_usage_is_refused_before_anything_is_written(tmp_path, monkeypatch
     assert isinstance(error, StatusError)
     assert words in str(error)
     assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("changed", ["factor.py", "extra.txt"])
+def test_a_search_does_not_go_on_after_a_file_of_its_problem_has_changed(
+    tmp_path, monkeypatch, changed
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    reads = "import factor, pathlib\npathlib.Path(__file__).with_name('extra.txt').read_text()\n"
+    files = {"problem.py": reads + PROBLEM, "start.py": WRONG, "factor.py": "", "extra.txt": ""}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    words = ["optimize", "problem.py", "--start", "start.py", "--target", "cpu"]
+    assert "No kernel was correct" in CliRunner().invoke(app, words).stdout
+    (tmp_path / changed).write_text("3")
+    assert "modules or data" in str(CliRunner().invoke(app, words).exception)

@@ -160,6 +160,20 @@ def test_work_goes_on_after_a_restart_at_any_precision_and_workload(tmp_path):
 
 
 @pytest.mark.slow
+def test_there_is_no_best_once_a_module_of_the_problem_has_changed(tmp_path):
+    (tmp_path / "scale.py").write_text(f"from layers import N\n{PROBLEM.replace('x * 2', 'x * N')}")
+    (tmp_path / "layers.py").write_text("N = 2")
+
+    async def session(client):
+        await ask(client, "run_correctness", problem="scale.py", kernel_code=RIGHT)
+        assert (await ask(client, "get_candidate")).endswith(RIGHT)
+        (tmp_path / "layers.py").write_text("N = 3")
+        assert "No candidate is correct" in await ask(client, "get_candidate", True)
+
+    drive(tmp_path, session, "--allow-pytorch")
+
+
+@pytest.mark.slow
 def test_progress_cancelling_and_an_edited_problem(tmp_path):
     (file := tmp_path / "scale.py").write_text(PROBLEM)
     reports = []

@@ -8,13 +8,15 @@ import pytest
 from typer.testing import CliRunner
 
 from kettle.agent.tool_sets import name_tool_set, tool_specs
+from kettle.api.tuning import tune_file
 from kettle.cli.main import app
 from kettle.judge.candidate import Candidate
 from kettle.judge.options import JudgeOptions
-from kettle.problems.source import ProblemSource
+from kettle.problems.source import ProblemSource, find_problem
 from kettle.record.errors import StatusError
 from kettle.tools.workbench import Workbench
 from kettle.tune.space import Space
+from kettle.tune.tuner import TuningOptions
 from tests.api.tiny import PROBLEM, candidate
 from tests.docs.commands import parse
 from tests.docs.pages import ROOT, blocks_of
@@ -129,3 +131,34 @@ def test_the_manuals_example_is_accepted():
     assert space.shape == (3, 4)
     assert space.allows(space.start)
     assert not space.allows((2, 3))
+
+
+@pytest.mark.slow
+def test_a_tuning_starts_again_only_after_a_module_has_changed(folder):
+    (folder / "kernels").mkdir()
+    files = {
+        "problem.py": f"import layers\n{PROBLEM}",
+        "kernels/mine.py": candidate("x + x", top="import tiles\nN = 1\nTUNE = {'N': [1, 2]}"),
+        "layers.py": "",
+        "kernels/tiles.py": "",
+    }
+    for name, text in files.items():
+        (folder / name).write_text(text)
+
+    def said_until_stopped():
+        def say(line):
+            lines.append(line)
+            if line.startswith("["):
+                raise InterruptedError
+
+        lines, paths = [], (folder / "kernels/mine.py", folder / "tuned.py")
+        options = JudgeOptions(target="cpu", allow_pytorch=True), TuningOptions(on_step=say)
+        with pytest.raises(InterruptedError):
+            tune_file(find_problem("problem.py"), *paths, *options, 1, None)
+        return "\n".join(lines)
+
+    assert "will need the files" in said_until_stopped()
+    assert "Resuming" in said_until_stopped()
+    for name in ("layers.py", "kernels/tiles.py"):
+        (folder / name).write_text("SIZE = 3")
+        assert "Starting again" in said_until_stopped()

@@ -12,6 +12,7 @@ from kettle.api.tuning import usual_jobs
 from kettle.executor.choice import Remote, open_executor
 from kettle.judge.options import JudgeOptions
 from kettle.problems.source import ProblemSource
+from kettle.problems.travel import own_contents
 from kettle.record.bench import Backend
 from kettle.record.errors import usage_error, writing
 from kettle.record.folder import RunFolder
@@ -71,7 +72,7 @@ def optimize(
         stack.enter_context(writing(out, "the same command goes on from there"))
         episodes = SearchEpisodes(folder, plan, task, bench_opener(problem, executor))
         proposers = {each.model.name: proposer_of(each) for each in limiters}
-        searcher = Searcher(episodes, proposers, settings, code, say)
+        searcher = Searcher(episodes, proposers, settings, code, say, own_contents(problem))
         book_search(budget, searcher.steps.values())
         if searcher.steps:
             say(f"Resuming, with {len(searcher.history.evaluations):,} evaluations made.")

@@ -12,7 +12,9 @@ from kettle.judge.bundle import read_bundled
 from kettle.judge.client import secret_seed
 from kettle.judge.files import read_candidate
 from kettle.judge.options import JudgeOptions
+from kettle.problems.own_files import find_own_files, locate
 from kettle.problems.source import ProblemSource
+from kettle.problems.travel import own_contents
 from kettle.record.replacing import replace_file
 from kettle.search.settings import require_clock
 from kettle.targets.devices import visible_gpus
@@ -39,7 +41,13 @@ def tune_file(
     Space(original := read_candidate(path))
     # What travels to a server has its CUDA files pasted in, and what is written must not.
     candidate = resolve_candidate(path, travels=True) if remote else original
-    if "__file__" in original.code and out.absolute().parent != path.absolute().parent:
+    home = path.absolute().parent
+    folders = [str(home), *problem.import_folders]
+    modules = find_own_files(original.code, original.path, folders).modules
+    reads_beside = "__file__" in original.code or any(
+        locate(name, problem.import_folders) is None for name, _ in modules
+    )
+    if reads_beside and out.absolute().parent != home:
         say(f"Note: {out} will need the files that {path} reads beside itself.")
     stored = out.with_name(f"{out.name}.progress.json")
     progress = read_progress(stored)
@@ -47,7 +55,8 @@ def tune_file(
         bench = Workbench(problem, options, executor)
         task = bench.task()
         require_clock(tuning_options.clock, task.target)
-        terms = (kettle.__version__, problem.text, read_bundled(path), options, task.device)
+        files = (problem.text, own_contents(problem), read_bundled(path), modules)
+        terms = (kettle.__version__, files, options, task.device)
         identity = hashlib.sha256(repr(terms).encode()).hexdigest()
         if progress and progress.identity == identity:
             say(f"Resuming, with {sum(map(len, progress.records.values()))} settings tried.")

@@ -44,6 +44,15 @@ def data_paths(source: ProblemSource) -> dict[str, Path]:
     return {name: path for name, path in paths.items() if path}
 
 
+def own_contents(source: ProblemSource) -> dict[str, str]:
+    """Each module's text and each data file's hash, to tell later whether one has changed."""
+    files = dict(source.files.modules)
+    for name, path in data_paths(source).items():
+        with path.open("rb") as file:
+            files[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return files
+
+
 def laid_out(source: ProblemSource, data: Mapping[str, bytes]) -> ProblemSource:
     """The problem as a file among its own, which are written to the cache unless they are here."""
     files = {**data, **{name: text.encode(errors="replace") for name, text in source.files.modules}}

@@ -41,12 +41,14 @@ class Searcher:
         settings: SearchSettings,
         start: str | None = None,
         say: Callable[[str], None] = lambda line: None,
+        files: Mapping[str, str] | None = None,
     ) -> None:
-        """Raises StatusError for a folder that holds another search."""
+        """`files` are the problem's own. Raises StatusError for a folder of another search."""
         plan, task = episodes.plan, episodes.task
         require_clock(settings.clock, task.target)
         terms: dict[str, object] = {"problem": task.source, "device": task.device, "start": start}
         terms["choice of the judge's options"] = plan.judge.model_dump(exclude_defaults=True)
+        terms["version of the problem's modules or data"] = files
         seed = secret_seed() if plan.judge.seed is None else plan.judge.seed
         self._state = open_state(episodes.folder, terms, settings.clock, seed)
         judge = plan.judge.model_copy(update={"seed": derive_seed(self._state.seed, "search")})

@@ -51,7 +51,7 @@ def open_state(folder: RunFolder, terms: dict[str, object], clock: Clock, seed: 
         if folder.logs():
             raise usage_error(f"{folder.root} holds another kind of run; change --out.")
         (state := SearchState(seed=seed, terms=digests, clock=clock)).save(folder, durable=True)
-    if changed := [name for name in digests if digests[name] != state.terms.get(name)]:
+    if changed := [name for name, stored in state.terms.items() if digests.get(name) != stored]:
         raise usage_error(
             f"The search in {folder.root} had another {' and '.join(changed)}, so its times do not "
             "compare; change it back, or start afresh with another --out."

@@ -20,7 +20,7 @@ from kettle.judge.languages import LANGUAGES
 from kettle.judge.options import JudgeOptions
 from kettle.problems.sizes import derive_seed
 from kettle.problems.source import ProblemSource, find_problems, require_distinct, without_workloads
-from kettle.problems.travel import data_paths
+from kettle.problems.travel import own_contents
 from kettle.record.errors import StatusError, usage_error
 from kettle.record.events import Limits
 from kettle.record.folder import slug
@@ -173,10 +173,7 @@ class Grid:
 
 
 def _problem_settings(source: ProblemSource) -> dict[str, Any]:
-    files = dict(source.files.modules)
-    for name, path in data_paths(source).items():
-        with path.open("rb") as file:
-            files[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    files = own_contents(source)
     return {"text#": _digest(source.text)} | ({"files#": _digest(files)} if files else {})
 
 

@@ -62,4 +62,4 @@ class PastWork:
 def _terms(header: Header) -> tuple[object, ...]:
     task = header.task
     rules = [header.judge.get(name) or None for name in _RULES]
-    return task.source, task.device, task.precision, *rules
+    return task.source, task.modules, task.device, task.precision, *rules
