@@ -65,3 +65,8 @@ def test_the_devices_interval_decides_on_a_gpu(interval, said):
     verdict = Verdict(status="correct", message="", target="cuda", timing=timing)
     assert paired_result(verdict, verdict, None).message.startswith(f"By device time: {said}")
     assert paired_result(verdict, verdict, "latency").outcome == "a_faster"
+
+
+def test_a_fault_of_the_problem_is_blamed_on_neither_candidate():
+    verdict = Verdict(status="bad_problem", message="There is no workload 'decod'.")
+    assert paired_result(None, verdict, None).message == str(verdict)

@@ -240,3 +240,14 @@ def test_a_broken_judge_stops_it_and_no_kernel_is_blamed(tmp_path):
     result, searcher = search(tmp_path, Author(lambda _: "broken"))
     assert (result.fault, result.evaluations, result.exit_code) == ("The GPU is gone.", 0, 3)
     assert len(searcher.steps) == 3
+
+
+@pytest.mark.parametrize("tools", ["single-turn", "submit_kernel"])
+def test_a_model_that_is_left_no_tool_is_asked_for_a_code_block(tmp_path, tools):
+    prompts = [
+        search(tmp_path / each, Author(lambda _: None), patience=1, tools=each)[1]
+        .steps["0001--explore"]
+        .prompt
+        for each in (tools, "text")
+    ]
+    assert prompts[0] == prompts[1]

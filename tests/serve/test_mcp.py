@@ -169,6 +169,27 @@ def test_there_is_no_best_once_a_module_of_the_problem_has_changed(tmp_path):
         assert (await ask(client, "get_candidate")).endswith(RIGHT)
         (tmp_path / "layers.py").write_text("N = 3")
         assert "No candidate is correct" in await ask(client, "get_candidate", True)
+        assert "correct" not in await ask(client, "get_candidate", candidate=candidate_name(RIGHT))
+
+    drive(tmp_path, session, "--allow-pytorch")
+
+
+@pytest.mark.slow
+def test_every_name_that_a_reply_gives_can_be_used(tmp_path):
+    (tmp_path / "other").mkdir()
+    (tmp_path / "scale.py").write_text(PROBLEM)
+    (tmp_path / "other/scale.py").write_text(PROBLEM.replace("x * 2", "x * 3"))
+    name = candidate_name(RIGHT)
+
+    async def session(client):
+        assert name in await ask(client, "static_check", problem="scale.py", kernel_code=RIGHT)
+        assert (await ask(client, "get_candidate", candidate=name)).endswith(RIGHT)
+        await ask(client, "compile_kernel", candidate=name)
+        await ask(client, "run_correctness", candidate=name, note="It adds.")
+        assert "It adds." in await ask(client, "list_candidates")
+        await ask(client, "run_correctness", problem="other/scale.py", kernel_code=WRONG)
+        edits = [{"old": "x + x", "new": "2 * x"}]
+        assert "PASSED" in await ask(client, "edit_kernel", problem="scale.py", edits=edits)
 
     drive(tmp_path, session, "--allow-pytorch")
 

@@ -20,6 +20,7 @@ from kettle.tune.tuner import TuningOptions
 from tests.api.tiny import PROBLEM, candidate
 from tests.docs.commands import parse
 from tests.docs.pages import ROOT, blocks_of
+from tests.formats.files import SCALE, sol_problem, solution
 
 # It waits, so that which setting is faster does not depend on the machine's load.
 KERNEL = '''
@@ -113,7 +114,12 @@ def test_the_tool_is_offered_only_by_name():
 
 @pytest.mark.parametrize(
     ("out", "words"),
-    [(".", "a folder"), ("problem.py", "the problem"), ("notes", "not the progress of a tuning")],
+    [
+        (".", "a folder"),
+        ("problem.py", "the problem"),
+        ("notes", "not the progress of a tuning"),
+        ("solution.json", "is Python"),
+    ],
 )
 def test_a_wrong_output_is_refused_and_nothing_is_lost(folder, out, words):
     (folder / "notes.progress.json").write_text("mine")
@@ -162,3 +168,13 @@ def test_a_tuning_starts_again_only_after_a_module_has_changed(folder):
     for name in ("layers.py", "kernels/tiles.py"):
         (folder / name).write_text("SIZE = 3")
         assert "Starting again" in said_until_stopped()
+
+
+@pytest.mark.slow
+def test_a_solution_that_needs_no_kernel_is_tuned_and_a_link_stays_one(folder):
+    solution(sol_problem(folder / "scale"), f"N = 1\nTUNE = {{'N': [1]}}\n{SCALE}")
+    (folder / "link.py").symlink_to("candidate.py")
+    words = "tune scale scale/solution.json --out link.py --target cpu --workload rows=4"
+    done = CliRunner().invoke(app, words.split())
+    assert done.exit_code == 0, done.output
+    assert (folder / "candidate.py").read_text().startswith("N = 1")

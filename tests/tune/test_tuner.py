@@ -12,6 +12,7 @@ from kettle.judge.candidate import Candidate
 from kettle.record.errors import StatusError
 from kettle.record.screening import Screening
 from kettle.record.verdict import Status, Times, Verdict
+from kettle.tools.tuning import tune_kernel
 from kettle.tune.gain import gain_of, is_settled
 from kettle.tune.progress import Progress, read_progress
 from kettle.tune.result import describe_tuning
@@ -215,3 +216,39 @@ def test_stopped_after_every_step_it_makes_each_evaluation_once(tmp_path):
     whole, its_judge = tuned(bowl)
     assert tuning == whole
     assert Counter(judge.calls) == Counter(its_judge.calls)
+
+
+class WorkloadsJudge(MadeUpJudge):
+    """B has an entry for `a`, which the file also uses at `b`, where only 4 is right."""
+
+    def __init__(self, *names):
+        super().__init__(None)
+        self._names = names
+
+    def workloads(self):
+        return self._names
+
+    def at(self, workload):
+        return WorkloadsJudge(workload)
+
+    def _outcome(self, candidate, seed, practice):
+        exec(candidate.code, given := {})
+        is_wrong = "b" in self._names and given["B"]["a"] != 4
+        return Status.INCORRECT if is_wrong else 100 * given["N"] * given["B"]["a"]
+
+
+ENTRIES = Candidate(code="N = 2\nB = {'a': 4, 'b': 4}\nTUNE = {'N': [1, 2], 'B': [1, 4]}\n")
+
+
+def test_plain_constants_are_tuned_at_a_workload_that_has_no_entry():
+    options = TuningOptions(on_step=(lines := []).append)
+    tuning = tune_candidate(ENTRIES, WorkloadsJudge("c"), Progress(seed=1), options)
+    assert (tuning.improved, tuning.values) == (True, {"N": 1})
+    assert "the entries for a and b stay" in lines[0]
+
+
+def test_a_value_that_breaks_a_later_workload_is_not_held_against_the_start():
+    result = tune_kernel(ENTRIES, WorkloadsJudge("a", "b"), seed=1, jobs=1)
+    assert result.verdict.status is Status.INCORRECT
+    assert result.code.startswith("N = 1\nB = {'a': 1, 'b': 4}")
+    assert "The file with all of these values fails." in result.text

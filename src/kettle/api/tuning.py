@@ -78,7 +78,7 @@ def tune_file(
             if not any(progress.records.values()):
                 stored.unlink(missing_ok=True)
     if tuning.status.passed:
-        replace_file(out, tuned(original, tuning).code.encode())
+        replace_file(out.resolve(), tuned(original, tuning).code.encode())
     if all(each.status.is_judged for each in tuning.tried if each.status):
         stored.unlink(missing_ok=True)
     else:

@@ -37,6 +37,7 @@ def tune(
 ) -> None:
     """Find the fastest values for the constants that a candidate lists in TUNE. It resumes."""
     from kettle.api.tuning import tune_file
+    from kettle.formats.solutions import is_solution_file
     from kettle.problems.source import find_problem
     from kettle.tune.result import describe_tuning
     from kettle.tune.tuner import TuningOptions
@@ -48,6 +49,10 @@ def tune(
             what = "a folder" if out.is_dir() else "the problem"
             raise StatusError(
                 Status.BAD_PROBLEM, f"--out must name a file of its own: it is {what}."
+            )
+        if is_solution_file(out):
+            raise StatusError(
+                Status.BAD_PROBLEM, f"The tuned file is Python, so --out cannot be {out.name}."
             )
         with notice_of_precompiling():
             tuning = tune_file(source, candidate, out, options, choices, jobs, remote)

@@ -63,7 +63,8 @@ def paired_result(a: Verdict | None, b: Verdict, clock: Clock | None) -> PairedR
     """`a` was timed with B as a baseline. On a GPU the device's clock decides by default."""
     for name, verdict in (("B", b), ("A", a)):
         if verdict and verdict.status is not Status.CORRECT:
-            message = f"{name} cannot be timed. {verdict}"
+            blame = "" if verdict.status is Status.BAD_PROBLEM else f"{name} cannot be timed. "
+            message = f"{blame}{verdict}"
             return PairedResult(status=verdict.status, message=message, a=a, b=b)
     assert a is not None
     clock = clock or ("device" if a.target == "cuda" else "latency")

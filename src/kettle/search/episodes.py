@@ -95,6 +95,7 @@ class SearchEpisodes:
             plan = plan.model_copy(update={"judge": plan.judge.model_copy(update={"seed": seed})})
         header = build_header(plan, self.task, proposer.provider)
         specs = [each for each in tool_specs(tools) if each.name != SUBMIT]
+        tools = tools if specs else TEXT
         prompt = build_prompt(
             *(self.task, header.backend, tools, specs, limits),
             judge=header.judge,

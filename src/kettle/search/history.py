@@ -103,16 +103,17 @@ class History:
         code, verdict = event.result.code, event.result.verdict
         if not (code and verdict and verdict.status.is_judged):
             return None
+        arguments = object_or_none(call.arguments) or {}
+        said = arguments.get(NOTE.name) or turn.reply.text.partition("```")[0]
+        note = _short(str(said), _MAX_NOTE_CHARS)
         if (name := candidate_name(code)) not in self.kernels:
-            arguments = object_or_none(call.arguments) or {}
-            said = arguments.get(NOTE.name) or turn.reply.text.partition("```")[0]
             named = str(arguments.get(CANDIDATE.name)).strip().lower()
             parent = self.kernels.get(named) or self._before(episode)
             if not parent and call.name == EDIT and self.evaluations:
                 parent = self.evaluations[-1].kernel
-            note = _short(str(said), _MAX_NOTE_CHARS)
             self.kernels[name] = Kernel(name, code, parent, note, episode)
         kernel = self._latest[episode.name] = self.kernels[name]
+        kernel.note = kernel.note or note
         kernel.verdicts.append(verdict)
         kernel.is_tuned |= call.name == TUNE
         speedup, taken_us = speedup_of(verdict, Basis(self.clock)), time_us(verdict, self.clock)

@@ -132,8 +132,7 @@ class Workbench(contextlib.AbstractContextManager["Workbench"]):
         return other
 
     def _seeded(self, candidate: Candidate, seed: int) -> dict[str, Any]:
-        options = self._episode_options.model_copy(update={"seed": seed})
-        return self._with(candidate) | {"options": options}
+        return self._with(candidate, self._episode_options.model_copy(update={"seed": seed}))
 
     def _tune(self, arguments: Mapping[str, object]) -> ToolResult:
         """Each setting is a request of its own, so other episodes get their turns in between."""
@@ -147,10 +146,10 @@ class Workbench(contextlib.AbstractContextManager["Workbench"]):
         self.last_call_s = time.monotonic() - started_s
         return result
 
-    def _with(self, candidate: Candidate) -> dict[str, Any]:
+    def _with(self, candidate: Candidate, options: JudgeOptions | None = None) -> dict[str, Any]:
         waived = {"allow_pytorch": True} if candidate.needs_no_kernel else {}
         return self._fields | {
-            "options": self._options.model_copy(update=waived),
+            "options": (options or self._options).model_copy(update=waived),
             "candidate": _fit(candidate.code, MAX_SOURCE_BYTES),
             "note": candidate.note,
             "candidate_file": candidate.path,

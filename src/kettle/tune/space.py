@@ -111,12 +111,13 @@ def steps_of(candidate: Candidate, judged: Callable[[], Collection[str]]) -> lis
     if found == [None]:
         return found
     names = judged()
-    if not any(each in names for each in found):
+    steps = [each for each in (None, *names) if each in found]
+    if not (names and steps):
         listed = ", ".join(names) or "none"
         raise DeclarationError(
             f"A constant that is a dict must have workloads as its keys, and there are: {listed}."
         )
-    return [each for each in (None, *names) if each in found]
+    return steps
 
 
 def _entries(node: ast.expr, name: str) -> dict[str | None, ast.expr]:

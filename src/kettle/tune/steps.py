@@ -7,6 +7,7 @@ from typing import Protocol
 from kettle.judge.candidate import Candidate
 from kettle.problems.sizes import derive_seed
 from kettle.record.errors import StatusError
+from kettle.record.wording import listed
 from kettle.tune.progress import Progress
 from kettle.tune.result import Tuning
 from kettle.tune.space import Space, steps_of
@@ -23,7 +24,10 @@ def tune_candidate(
 ) -> Tuning:
     """Raises DeclarationError, or StatusError where the problem or the machine is at fault."""
     steps: list[Tuning] = []
-    for workload in steps_of(candidate, judge.workloads):
+    planned = steps_of(candidate, judge.workloads)
+    if others := [each for each in Space(candidate).workloads if each and each not in planned]:
+        options.on_step(f"Note: the entries for {listed(others)} stay: no such workload is judged.")
+    for workload in planned:
         space = Space(candidate, workload)
         if workload:
             options.on_step(f"At the workload {workload}:")
@@ -32,12 +36,14 @@ def tune_candidate(
         at = judge.at(workload) if workload else judge
         steps.append(step := Tuner(space, at, progress.seed, records, options).run())
         if not step.status.passed:
-            return step
+            break
         candidate = space.candidate(space.setting(step.values))
-    if steps[-1].workload is None:
-        return steps[0]
-    # Nothing makes a file use a value only at the workload that it was tuned for.
-    verdict = judge.measure(candidate, derive_seed(progress.seed, "tuned"))
+    if len(steps) == 1 and not (step.workload and step.status.passed):
+        return step
+    # Nothing makes a file use a value only at the workload that it was tuned for. So a later step
+    # can fail too, and that is a failure of the file with the values so far.
+    seed = derive_seed(progress.seed, "tuned")
+    verdict = judge.measure(candidate, seed) if step.status.passed else step.verdict
     if not verdict.status.is_judged:
         raise StatusError(verdict.status, verdict.message)
     return Tuning(

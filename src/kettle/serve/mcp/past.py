@@ -10,7 +10,7 @@ from kettle.record.log import LogError, read_episode, read_header
 from kettle.record.verdict import Clock
 from kettle.search.history import History
 from kettle.serve.mcp.tools import GET, TRIED, ArgumentError
-from kettle.tools.editing import KnownCandidates
+from kettle.tools.editing import KnownCandidates, candidate_name
 from kettle.tools.replies import describe_verdict
 
 _FASTEST, _LATEST = 10, 40
@@ -28,12 +28,17 @@ class PastWork:
                     episodes.append(read_episode(path))
         self._all = History(clock, episodes)
         self._alike = History(clock, (e for e in episodes if _terms(e.header) == _terms(header)))
-
-    @property
-    def known(self) -> KnownCandidates:
-        sources = {name: kernel.code for name, kernel in self._all.kernels.items()}
-        trials = self._all.evaluations
-        return KnownCandidates(sources.get, trials[-1].kernel.code if trials else None)
+        # A reply names its candidate even without a verdict. Two problems can share a file's name,
+        # so the latest is one of this very text, where there is any.
+        named = sorted(
+            (episode.header.task.source == header.task.source, event.at, event.result.code)
+            for episode in episodes
+            for turn in episode.turns
+            for event in turn.results
+            if event.result.code
+        )
+        sources = {candidate_name(code): code for *_, code in named}
+        self.known = KnownCandidates(sources.get, named[-1][-1] if named else None)
 
     def listing(self) -> ToolResult:
         history, others = self._alike, len(self._all.kernels) - len(self._alike.kernels)
@@ -53,10 +58,14 @@ class PastWork:
                 raise ArgumentError("No candidate is correct yet, at this precision and workload.")
             name = ranked[0].name
         name = name.strip().lower()
-        if not (kernel := self._alike.kernels.get(name) or self._all.kernels.get(name)):
+        if (code := self.known.find(name)) is None:
             raise ArgumentError(f"No candidate is called {name[:80]}.")
-        text = f"{kernel}\n{describe_verdict(kernel.telling_verdict)}\nIts source:\n{kernel.code}"
-        return ToolResult.of(GET, True, text)
+        text = f"{name} has no verdict."
+        if kernel := self._alike.kernels.get(name):
+            text = f"{kernel}\n{describe_verdict(kernel.telling_verdict)}"
+        elif name in self._all.kernels:
+            text = f"{name} was judged only with another precision, workload or problem."
+        return ToolResult.of(GET, True, f"{text}\nIts source:\n{code}")
 
 
 def _terms(header: Header) -> tuple[object, ...]:
