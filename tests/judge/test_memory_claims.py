@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from kettle.judge.memory_claims import MemoryClaim, MustLeave
+from kettle.judge.memory_claims import MemoryClaim, MustLeave, is_about_device_memory
 from kettle.record.device import Device
+from tests.support.sources import candidate, problem
 
 GB = 1 << 30
 
@@ -95,3 +96,10 @@ def test_a_claim_ends_with_its_process(device):
         other.kill()
     assert admitted.wait(30)
     assert claim.had_company
+
+
+@pytest.mark.parametrize("place", ["x.device", "'cpu'"])
+def test_only_a_lack_of_device_memory_is_worth_a_try_alone(check, target, place):
+    verdict = check(problem("x.sin()"), candidate(f"torch.empty(2**40, device={place})"))
+    assert verdict.status == "out_of_memory"
+    assert is_about_device_memory(verdict.message) == (target == "cuda" and place == "x.device")

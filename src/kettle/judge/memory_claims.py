@@ -8,6 +8,7 @@ work that fits into a referee's base never waits.
 import contextlib
 import fcntl
 import os
+import re
 import tempfile
 import time
 from collections.abc import Iterator
@@ -141,6 +142,11 @@ class MemoryClaim:
             others = [entry for entry in map(_read, paths) if entry]
             self.had_company |= any(each.held_bytes for each in others)
             yield others
+
+
+def is_about_device_memory(message: str) -> bool:
+    """Host memory has a limit for each candidate, so no neighbour is the cause of its lack."""
+    return bool(re.search(r"(?i)cuda|OutOfMemoryError|_STATUS_ALLOC_FAILED", message))
 
 
 def _read(path: Path) -> _Entry | None:

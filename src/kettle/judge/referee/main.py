@@ -25,7 +25,7 @@ from kettle.judge.commands import (
 )
 from kettle.judge.extensions import Extensions
 from kettle.judge.imported_files import ImportedFiles
-from kettle.judge.memory_claims import MemoryClaim, MustLeave
+from kettle.judge.memory_claims import MemoryClaim, MustLeave, is_about_device_memory
 from kettle.judge.messages import RefereeReply
 from kettle.judge.options import CheckRequest, JudgeOptions
 from kettle.judge.process.channel import Channel
@@ -304,7 +304,9 @@ class Referee(RefereeCommands):
         had_company, claim.had_company = claim.had_company, False
         # What is not judged before it gets to the device, such as for a missing language, stays so.
         failed_there = self._is_using_memory and status is Status.NOT_JUDGED
-        may_lack_memory = bool(left_out or failed_there or status is Status.OUT_OF_MEMORY)
+        message = reply.result.message if isinstance(reply.result, Verdict) else reply.message
+        ran_out = status is Status.OUT_OF_MEMORY and is_about_device_memory(message)
+        may_lack_memory = bool(left_out or failed_there or ran_out)
         return reply.model_copy(update={"was_crowded": had_company and may_lack_memory})
 
     def _attempt(self, call: RefereeCall) -> RefereeReply:
