@@ -15,6 +15,7 @@ import secrets
 import statistics
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections import Counter
@@ -29,14 +30,15 @@ SMALL_BYTES = 64 << 20
 KERNELBENCH = """
 import pathlib, sys, unittest.mock
 # Its package imports clients of language models, which its evaluator does not use.
-sys.modules.update(dict.fromkeys(["litellm", "dotenv"], unittest.mock.MagicMock()))
+unused = ["litellm", "dotenv", "requests", "openai", "tqdm"]
+sys.modules.update(dict.fromkeys(unused, unittest.mock.MagicMock()))
 from kernelbench.eval import eval_kernel_against_ref
 texts = [pathlib.Path(sys.argv[1], name).read_text() for name in ("problem.py", "candidate.py")]
 result = eval_kernel_against_ref(
     *texts, num_correct_trials=5, num_perf_trials=100, measure_performance=True,
     build_dir=sys.argv[2],
 )
-sys.exit(not result.correctness)
+sys.exit(None if result.correctness else str(result.metadata)[-300:])
 """
 NEIGHBOUR = """
 import subprocess, time, torch
@@ -160,22 +162,25 @@ class Bench:
 
     def kernelbench(self) -> None:
         """Side by side, as each keeps about two cores busy."""
-        rows = [row for row in self.rows["alone"] if row["verdict"]["timing"]][
-            : self.arguments.peer
-        ]
+        rows = [row for row in self.rows["alone"] if is_built_and_timed(row["verdict"])]
 
-        def ratio(row: dict) -> float:
+        def ratio(row: dict) -> float | None:
+            """A candidate that it fails is not timed there, and so has not had the same work."""
             started_s, name = time.monotonic(), row["kernel"]
-            folders = [self.arguments.sample.absolute() / name, f"/tmp/{secrets.token_hex(8)}"]
-            line = [sys.executable, "-c", KERNELBENCH, *folders]
-            done = subprocess.run(line, cwd=self.arguments.kernelbench / "src", capture_output=True)
+            folder, source = self.arguments.sample.absolute() / name, self.arguments.kernelbench
+            with tempfile.TemporaryDirectory() as builds:
+                line = [sys.executable, "-c", KERNELBENCH, folder, builds]
+                done = subprocess.run(line, cwd=source / "src", capture_output=True, text=True)
             ours_s, theirs_s = row["to_s"] - row["from_s"], time.monotonic() - started_s
-            print(f"{name}: {ours_s:.1f} s against {theirs_s:.1f} s, exit code {done.returncode}")
+            if done.returncode:
+                print(f"{name}: left out, as it fails there:", *done.stderr.splitlines()[-1:])
+                return None
+            print(f"{name}: {ours_s:.1f} s against {theirs_s:.1f} s")
             return theirs_s / ours_s
 
-        with ThreadPoolExecutor(len(rows)) as threads:
-            ratios = list(threads.map(ratio, rows))
-        print(f"KernelBench's evaluator takes {statistics.median(ratios):.1f} times as long")
+        with ThreadPoolExecutor(self.arguments.peer) as threads:
+            ratios = list(filter(None, threads.map(ratio, rows[: self.arguments.peer])))
+        print(f"KernelBench's evaluator over ours: {median_of(ratios, 'times')}")
 
     def summarise(self, stage: str) -> None:
         verdicts = [row["verdict"] for row in self.rows[stage]]
@@ -183,15 +188,21 @@ class Bench:
         for verdict in verdicts:
             phases.update(verdict["seconds"]["phases"])
         builds = [each for verdict in verdicts for each in verdict["extensions"]]
-        median_s = statistics.median(verdict["seconds"]["total"] for verdict in verdicts)
+        totals_s = [verdict["seconds"]["total"] for verdict in verdicts]
         print(
-            f"{stage}: a median of {median_s:.2f} s",
+            f"{stage}: {median_of(totals_s, 's')}",
             dict(Counter(verdict["status"] for verdict in verdicts)),
             "\n  mean seconds:",
             {name: round(total / len(verdicts), 2) for name, total in phases.most_common()},
-            f"\n  {len(builds)} builds, {sum(each['cached'] for each in builds)} from the cache,",
-            f"a median of {statistics.median([each['seconds'] for each in builds] or [0]):.2f} s",
+            f"\n  builds: {median_of([each['seconds'] for each in builds], 's')},",
+            f"{sum(each['cached'] for each in builds)} from the cache",
         )
+
+
+def median_of(values: list[float], unit: str) -> str:
+    if not values:
+        return "none was measured"
+    return f"a median of {statistics.median(values):.2f} {unit} over {len(values)}"
 
 
 def case_of(kernel: Path) -> dict:
@@ -212,7 +223,8 @@ def is_built_and_timed(verdict: dict) -> bool:
 
 def device_times_us(rows: list[dict]) -> dict[str, float]:
     timed = {row["kernel"]: row["verdict"]["timing"] for row in rows}
-    return {name: each["candidate"]["device_us"] for name, each in timed.items() if each}
+    times = {name: each and each["candidate"].get("device_us") for name, each in timed.items()}
+    return {name: each for name, each in times.items() if each}
 
 
 def main() -> None:
@@ -230,9 +242,15 @@ def main() -> None:
     parser.add_argument("--large", type=int, default=800_000_000, help="the other's elements")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_intermixed_args()
+    chosen = arguments.stages or stages[: None if arguments.kernelbench else -1]
+    if unknown := set(chosen) - set(stages):
+        parser.error(f"there is no stage {unknown.pop()}")
+    if "kernelbench" in chosen and not ("alone" in chosen and arguments.kernelbench):
+        parser.error("the stage kernelbench needs the stage alone, and --kernelbench")
+    sys.stdout.reconfigure(line_buffering=True)
     arguments.out.mkdir(parents=True, exist_ok=True)
     bench = Bench(arguments)
-    for stage in arguments.stages or stages[: None if arguments.kernelbench else -1]:
+    for stage in sorted(chosen, key=stages.index):
         getattr(bench, stage)()
 
 
