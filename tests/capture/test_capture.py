@@ -112,6 +112,29 @@ def test_the_model_and_the_generator_are_left_as_they_were(tmp_path):
     assert "training mode" in capture.notes[0]
 
 
+class Growing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("seen", torch.zeros(0, 4))
+        self.steps, self.act = 0, torch.jit.script(nn.Tanh())
+
+    def forward(self, x):
+        self.seen, self.steps = torch.cat([self.seen, x]), self.steps + 1
+        return self.act(x) + self.seen.mean(0)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_state_that_a_call_binds_anew_is_put_back_too(tmp_path):
+    kettle.capture_model(model := Growing(), x := torch.randn(2, 4), tmp_path)
+    assert torch.equal(model.state_dict()["seen"], x) and model.steps == 1
+
+
+def test_a_call_of_forward_itself_is_said_to_hide_time(tmp_path):
+    model = nn.Sequential(nn.Linear(4, 4), nn.Tanh())
+    capture = kettle.capture_model(model, lambda: model.forward(torch.randn(2, 4)), tmp_path)
+    assert "Sequential itself is never called" in capture.notes[0]
+
+
 SCALE, TABLE = 3, torch.arange(8.0)
 Pair = namedtuple("Pair", "low high")
 

@@ -4,6 +4,7 @@ import copy
 import importlib.metadata
 import json
 import os
+import pickle
 import subprocess
 import sys
 import tomllib
@@ -14,6 +15,8 @@ import pytest
 import torch
 from packaging.requirements import Requirement
 from torch import nn
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from typer.testing import CliRunner
 
 from kettle.cli.main import app
@@ -190,6 +193,34 @@ def test_gradients_hooks_autocast_and_other_weights_go_to_the_original(fast, sai
         model(x, x)
     model.half()(x, x)
     assert calls(fast) == 0 and model.gain.weight.grad is not None and len(said()) == 4
+
+
+def tangent(model, x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(model(forward_ad.make_dual(x, x.cos()))).tangent
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda model, x: torch.jit.trace(model, x + 1, check_trace=False)(x),
+        pytest.param(lambda model, x: make_fx(model)(x + 1)(x), marks=pytest.mark.slow),
+        lambda model, x: torch.vmap(model)(x[None]),
+        pytest.param(tangent, marks=pytest.mark.slow),
+        lambda model, x: model.layers[0](torch._neg_view(x), x),
+    ],
+)
+def test_what_would_not_see_the_kernels_work_gets_the_original(fast, said, use):
+    (model, original), x = both(fast), torch.randn(3, 24)
+    assert torch.equal(use(model, x), use(original, x))
+    assert calls(fast) == 0 and len(said()) == 1
+
+
+def test_a_pickled_model_has_no_kernel_and_takes_one_again(fast):
+    model, x = pickle.loads(pickle.dumps(both(fast)[0])), torch.randn(3, 24)
+    torch.testing.assert_close(model(x), fast.apply(model)(x))
+    assert calls(fast) == 2
 
 
 def test_a_class_can_be_named_and_a_model_without_a_match_is_told(fast):

@@ -196,6 +196,11 @@ class CallRecorder:
             raise usage_error(" ".join([f"No call of {type(model).__name__} was seen.", *notes]))
         if others := {type(m).__name__ for m in models if m is not model and weights_bytes(m)}:
             notes.append(f"The script also runs {', '.join(sorted(others))}: --model chooses.")
+        if all(each.path for each in calls):
+            notes.append(
+                f"{type(model).__name__} itself is never called, as model(x) would, but only its "
+                "parts. Whatever runs between those calls is neither timed nor ranked."
+            )
         labels = numbered([each.arguments.label for each in calls])
         calls = [replace(call, name=name) for call, name in zip(calls, labels, strict=True)]
         return LiveModel(model, calls, notes)

@@ -11,9 +11,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from kettle.capture.calls import CallArguments
-from kettle.capture.functions import function_of, global_names, is_general, mentioned_names
+from kettle.runtime.functions import function_of, global_names, is_general, mentioned_names
+from kettle.runtime.spec import POSITION
 
-_POSITION = re.compile(r"(layer|block)_?(idx|id|index|num|number)$|^(idx|index)$")
 _BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
 
 
@@ -69,7 +69,7 @@ def find_parts(model: nn.Module) -> list[Part]:
         facts = (
             (name, (value.shape, value.dtype) if isinstance(value, Tensor) else text_of(value))
             for name, value in own.items()
-            if not _POSITION.search(name)
+            if not POSITION.search(name)
         )
         return type(module), *facts, *((n, structure(m)) for n, m in module._modules.items())
 

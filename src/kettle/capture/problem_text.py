@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kettle.capture.functions import is_general
 from kettle.capture.parts import Part, Place, settings_of
 from kettle.capture.samples import Sample
 from kettle.capture.source import (
@@ -21,6 +20,7 @@ from kettle.capture.source import (
     call_text,
     quoted,
 )
+from kettle.runtime.functions import is_general
 
 DRAWING_MODULE = "_captured"
 _MOST_QUOTED_LINES = 400

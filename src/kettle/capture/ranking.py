@@ -17,6 +17,7 @@ from kettle.capture.measuring import PartUse, count_parts_work, survey_parts, ti
 from kettle.capture.parts import Part, find_parts
 from kettle.capture.problem_text import DRAWING_MODULE
 from kettle.capture.source import Uncapturable
+from kettle.capture.state import ModelState
 from kettle.capture.writing import write_problem
 from kettle.judge import device_lock
 from kettle.judge.client import Judge
@@ -105,7 +106,7 @@ def _device_and_peaks(live: LiveModel) -> tuple[Device, Peaks]:
 def _undisturbed(live: LiveModel) -> Iterator[None]:
     """Calls may draw random numbers, and change buffers such as a batch norm's."""
     gpus = [live.device] if live.device.type == "cuda" else []
-    buffers = [(each, each.to("cpu", copy=True)) for each in live.model.buffers()]
+    state = ModelState(live.model)
     try:
         with (
             torch.random.fork_rng(gpus),
@@ -115,10 +116,7 @@ def _undisturbed(live: LiveModel) -> Iterator[None]:
         ):
             yield
     finally:
-        with torch.inference_mode():
-            for buffer, before in buffers:
-                if not torch.equal(buffer.cpu(), before):
-                    buffer.copy_(before)
+        state.restore()
 
 
 class _Ranking:

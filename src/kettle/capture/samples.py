@@ -16,7 +16,6 @@ from torch import Tensor, nn
 
 from kettle.capture.calls import CallArguments
 from kettle.capture.drawing import span_of
-from kettle.capture.functions import function_of
 from kettle.capture.measuring import OperatorLog
 from kettle.capture.source import Uncapturable
 from kettle.judge.compare import TOLERANCES
@@ -27,6 +26,7 @@ from kettle.judge.watcher import address_of
 from kettle.problems.loading import describe, tensors_in, tensors_of
 from kettle.problems.nested import input_leaves, input_tensors, map_inputs
 from kettle.runtime.constructing import is_plain
+from kettle.runtime.functions import function_of
 
 _KEPT_ELEMENTS = 1 << 14
 

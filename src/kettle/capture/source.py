@@ -19,7 +19,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kettle.capture.functions import (
+from kettle.runtime.functions import (
     closure_of,
     function_of,
     global_names,

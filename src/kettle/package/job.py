@@ -16,5 +16,7 @@ class SurveyJob(StandaloneJob):
     functions: tuple[str, ...]
     languages: tuple[str, ...]
     backward: bool
+    is_tried_in_model: bool
+    """Whether the whole model's outputs will show if it is wrong for another layer."""
     error_seen: float
     """The largest relative error in the verdict."""

@@ -60,7 +60,11 @@ def judge_candidate(
 
 
 def pack_kernel(
-    judge: Judge, judged: JudgedCandidate, folder: Path, part: ModelPart | None = None
+    judge: Judge,
+    judged: JudgedCandidate,
+    folder: Path,
+    part: ModelPart | None = None,
+    is_tried_in_model: bool = False,
 ) -> list[str]:
     """The folder's name is the kernel's. It returns notes for the user, or raises StatusError."""
     verdict, options = judged.verdict, judged.options
@@ -79,6 +83,7 @@ def pack_kernel(
         functions=tuple(part.places) if part and part.kind == "function" else (),
         languages=tuple(imported_by(judged.candidate)),
         backward=options.backward,
+        is_tried_in_model=is_tried_in_model,
         error_seen=(verdict.correctness and verdict.correctness.max_rel_error) or 0,
     )
     with scratch() as work:

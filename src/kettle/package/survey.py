@@ -38,8 +38,9 @@ from kettle.runtime.calls import held_tensors
 from kettle.runtime.checks import relative_error, replay_of
 from kettle.runtime.examples import EXAMPLES_FILE, save_examples
 from kettle.runtime.instances import member
+from kettle.runtime.matching import JudgedCode
 from kettle.runtime.sources import CANDIDATE_FILE, PROBLEM_FILE
-from kettle.runtime.spec import EVERYWHERE, LAYER_INDEX, SPEC_FILE, KernelSpec, write_spec
+from kettle.runtime.spec import EVERYWHERE, LAYER_INDEX, POSITION, SPEC_FILE, KernelSpec, write_spec
 
 _SIZE_FUNCTIONS = (
     "jitter_int",
@@ -76,6 +77,7 @@ class KernelSurvey:
         layer = getattr(self._parts[holder], LAYER_INDEX) if holder is not None else None
         self._layer_part = self._place(holder) if holder is not None and layer is not None else None
         self._signature = Signature(self._reference, layer)
+        self._first_settings = self._settings()
         self.notes: list[str] = []
 
     def write(self, folder: Path) -> None:
@@ -179,12 +181,7 @@ class KernelSurvey:
                 for path, part in self._parts.items()
                 if path
             ),
-            attributes=tuple(
-                (place, name, value)
-                for place, part in enumerate(self._parts.values())
-                for name, value in vars(part).items()
-                if is_simple(value) and name != "training" and not name.startswith("_")
-            ),
+            attributes=self._required_settings(examples),
             weights=tuple(
                 (*self._located(name), str(each.dtype), tuple(each.shape), each.device.type)
                 for name, each in zip(names, tensors, strict=True)
@@ -192,7 +189,9 @@ class KernelSurvey:
             weight_names=tuple(names),
             layer_part=self._layer_part,
             training=reference.training,
-            either_mode=all(map(self._is_same_in_other_mode, examples)),
+            modes=()
+            if all(map(self._is_same_in_other_mode, examples))
+            else tuple(part.training for part in self._parts.values()),
             slots=tuple((names.index(slot[0]), *slot[1:]) for slot in built.slots),
             keeps_edits=job.staging.strategy is Strategy.KEEP_EDITS,
             gradients=job.backward and self._can_learn(examples[0]),
@@ -205,6 +204,43 @@ class KernelSurvey:
             sizes_drawn=tuple(self._sizes_drawn.items()),
             builds=tuple(self._builds.write(folder)),
         )
+
+    def _settings(self) -> list[tuple[int, str, Any]]:
+        return [
+            (place, name, value)
+            for place, part in enumerate(self._parts.values())
+            for name, value in vars(part).items()
+            if is_simple(value) and name != "training" and not name.startswith("_")
+        ]
+
+    def _required_settings(self, examples: list[SampledCall]) -> tuple[tuple[int, str, Any], ...]:
+        """Not those that the calls change, nor a layer's number where it makes no difference."""
+        read = JudgedCode(self._reference).names - {LAYER_INDEX}
+        if not self._job.is_tried_in_model and any(map(self._depends_on_layer, examples)):
+            self.notes.append(
+                f"Its result depends on {LAYER_INDEX}, so it serves only the judged layer. "
+                "`kettle optimize` tries it in the others."
+            )
+            read.add(LAYER_INDEX)
+        return tuple(
+            each
+            for each in self._settings()
+            if each in self._first_settings and (each[1] in read or not POSITION.search(each[1]))
+        )
+
+    def _depends_on_layer(self, call: SampledCall) -> bool:
+        """A call with a cache cannot tell, as the cache has no other layer's entry."""
+        if (layer := self._signature.layer) is None or any(call.in_object):
+            return False
+        other = copy.deepcopy(self._reference)
+        for number in {0, layer + 1} - {layer}:
+            for part in other.modules():
+                if LAYER_INDEX in vars(part):
+                    setattr(part, LAYER_INDEX, number)
+            with contextlib.suppress(Exception):
+                if self._error(other, call) > 2 * self._error(self._reference, call):
+                    return True
+        return False
 
     def _located(self, path: str) -> tuple[int, str]:
         parent, _, name = path.rpartition(".")

@@ -1,6 +1,5 @@
 """Putting a package's kernels into a model, and taking them out again."""
 
-import dis
 import importlib.metadata
 import inspect
 import json
@@ -14,12 +13,12 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from .kernel import FallbackWarning, Kernel, say_once
+from .functions import is_general
+from .kernel import KERNEL_MARK, FallbackWarning, Kernel, has_other_forward, say_once
 from .spec import LAYER_INDEX, read_spec
 
 M = TypeVar("M", bound=nn.Module)
 INDEX_FILE = "kernels.json"
-_KERNEL, _ORIGINAL = "packaged_kernel", "packaged_original"
 
 
 class KernelPackage:
@@ -51,8 +50,9 @@ class KernelPackage:
             placement = Placement(kernel, model, to)
             placement.attach()
             if not placement.modules and not placement.functions:
-                message = f"{kernel.spec.name} found nothing to replace in {type(model).__name__}."
-                warnings.warn(message, FallbackWarning, stacklevel=2)
+                message = f"{kernel.spec.name} found nothing to replace in {type(model).__name__}"
+                why = "".join(f": {each}" for each in placement.differences[:1])
+                warnings.warn(f"{message}{why}.", FallbackWarning, stacklevel=2)
         return model
 
     def remove(self, model: M) -> M:
@@ -92,9 +92,23 @@ class Placement:
 
     def __init__(self, kernel: Kernel, model: nn.Module, to: type[nn.Module] | None = None) -> None:
         self._kernel = kernel
-        self.functions = _globals_of(kernel)
-        parts = () if kernel.spec.functions else model.modules()
-        self.modules = [each for each in parts if _is_replaced_by(kernel, each, to)]
+        self.functions: list[tuple[dict[str, Any], str]] = []
+        self.modules: list[nn.Module] = []
+        self.differences: list[str] = []
+        """How each function or module of the judged name differs, if it does."""
+        for names, name in _globals_of(kernel, model):
+            if what := kernel.judged.difference(names[name]):
+                self.differences.append(f"{name} differs in its {what}")
+            else:
+                self.functions.append((names, name))
+        for path, module in () if kernel.spec.functions else model.named_modules():
+            name = type(module).__name__
+            if not (type(module) is to if to else kernel.spec.class_name in (None, name)):
+                continue
+            if not (what := _difference(kernel, module, is_vouched_for=to is not None)):
+                self.modules.append(module)
+            elif to or kernel.spec.class_name or what not in ("submodules", "weights"):
+                self.differences.append(f"{path or name} differs in its {what}")
 
     def attach(self) -> None:
         kernel = self._kernel
@@ -105,16 +119,20 @@ class Placement:
 
 
 def detach(kernel: Kernel, model: nn.Module) -> None:
-    for names, name in _globals_of(kernel):
-        if getattr(names[name], _KERNEL, None) is kernel:
-            names[name] = getattr(names[name], _ORIGINAL)
+    for names, name in _globals_of(kernel, model):
+        if getattr(names[name], KERNEL_MARK, None) is kernel:
+            names[name] = names[name].__wrapped__
     for module in model.modules():
-        if getattr(vars(module).get("forward"), _KERNEL, None) is kernel:
+        if getattr(vars(module).get("forward"), KERNEL_MARK, None) is kernel:
             del module.forward
 
 
-def _globals_of(kernel: Kernel) -> list[tuple[dict[str, Any], str]]:
-    places = [each.partition(":")[::2] for each in kernel.spec.functions]
+def _globals_of(kernel: Kernel, model: nn.Module) -> list[tuple[dict[str, Any], str]]:
+    """The script that was captured may now be imported, and so have a name of its own."""
+    places = {each.partition(":")[::2] for each in kernel.spec.functions}
+    for name in [name for home, name in places if home == "__main__"]:
+        homes = {type(each).__module__ for each in model.modules()}
+        places |= {(home, name) for home in homes if not is_general(home)}
     return [(vars(sys.modules[m]), n) for m, n in places if hasattr(sys.modules.get(m), n)]
 
 
@@ -123,7 +141,7 @@ def _function_for(kernel: Kernel, original: Callable[..., Any]) -> Callable[...,
         result = kernel.call(None, args, kwargs)
         return original(*args, **kwargs) if result is NotImplemented else result
 
-    vars(function).update({_KERNEL: kernel, _ORIGINAL: original})
+    vars(function).update({KERNEL_MARK: kernel, "__wrapped__": original})
     return function
 
 
@@ -135,53 +153,28 @@ def _replace_forward(kernel: Kernel, module: nn.Module) -> None:
         return type(self).forward(self, *args, **kwargs) if result is NotImplemented else result
 
     vars(forward).update(
-        {_KERNEL: kernel, "__signature__": inspect.signature(type(module).forward)}
+        {KERNEL_MARK: kernel, "__signature__": inspect.signature(type(module).forward)}
     )
     vars(module)["forward"] = types.MethodType(forward, module)
     # Now, since what is allocated during a CUDA graph's warm-up must not outlive it.
-    if state := kernel.state_of(module):
-        kernel.instances.get(*state)
+    if parts := kernel.parts_of(module):
+        kernel.instances.get(*kernel.state_of(parts))
 
 
-def _is_replaced_by(kernel: Kernel, module: nn.Module, to: type[nn.Module] | None) -> bool:
-    spec, kind = kernel.spec, type(module)
-    if "forward" in vars(module):
-        return False
-    if to is not None:
-        if kind is not to:
-            return False
-    elif spec.class_name not in (None, kind.__name__) or not _same_code(kind, kernel):
-        return False
-    parts: list[Any] = [module]
-    for parent, name, part_kind in spec.parts:
-        parts.append(parts[parent]._modules.get(name))
-        if type(parts[-1]).__name__ != part_kind:
-            return False
-    for place, name, value in spec.attributes:
-        # A class that the user vouches for may have other names for its settings.
-        found = getattr(parts[place], name, value if to else NotImplemented)
-        if name != LAYER_INDEX and (tuple(found) if isinstance(found, list) else found) != value:
-            return False
+def _difference(kernel: Kernel, module: nn.Module, is_vouched_for: bool) -> str | None:
+    """What keeps the kernel out of the module, if anything does."""
+    spec = kernel.spec
+    if has_other_forward(module):
+        return "forward, which has been replaced"
+    if (parts := kernel.parts_of(module)) is None:
+        return "submodules"
     weights = [getattr(parts[place], name, None) for place, name, *_ in spec.weights]
     shapes = [getattr(each, "shape", None) for each in weights]
     known = set(map(id, weights))
-    return shapes == [each[3] for each in spec.weights] and all(
-        id(each) in known for each in module.parameters()
-    )
-
-
-def _same_code(kind: type[nn.Module], kernel: Kernel) -> bool:
-    both = (kind.forward, kernel.sources.problem.Model.forward)
-    ours, theirs = (getattr(inspect.unwrap(each), "__code__", None) for each in both)
-    return bool(_operations(ours) == _operations(theirs))
-
-
-def _operations(code: Any) -> Any:
-    """The names, constants and operators in it, in their order."""
-    if not isinstance(code, types.CodeType):
-        return repr(code)
-    return [
-        each.opname if each.arg is None else _operations(each.argval)
-        for each in dis.get_instructions(code)
-        if each.opname.startswith(("LOAD_", "STORE_", "BINARY_", "COMPARE_", "UNARY_", "KW_"))
-    ]
+    has_more = any(id(each) not in known for each in module.parameters())
+    if has_more or shapes != [each[3] for each in spec.weights]:
+        return "weights"
+    if spec.layer_part is not None and not hasattr(parts[spec.layer_part], LAYER_INDEX):
+        return LAYER_INDEX
+    setting = kernel.other_setting(parts)
+    return setting if setting or is_vouched_for else kernel.judged.difference(module)

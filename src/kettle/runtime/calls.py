@@ -1,5 +1,7 @@
 """The form of a call, and whether its sizes were judged. `torch.compile` can trace all of it."""
 
+import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -44,6 +46,11 @@ def describe(
         return ("object",)
     if isinstance(value, (torch.dtype, torch.device, slice)):
         return ("object", str(value))
+    if isinstance(value, type) or inspect.isroutine(value):
+        return ("object", value.__name__)
+    if isinstance(value, functools.partial):
+        held = (value.func, value.args, value.keywords)
+        return ("object", "partial", describe(held, tensors, numbers, layer, depth + 1))
     members = {
         str(name): member
         for name, member in _members(value)

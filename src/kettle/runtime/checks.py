@@ -101,7 +101,7 @@ class KernelChecks(unittest.TestCase):
         torch.testing.assert_close(after, before, rtol=0, atol=0, equal_nan=True)
 
     def test_its_operators_pass_opcheck(self) -> None:
-        weights, layer = self.kernel.state_of(self.model) or ([], None)
+        weights, layer = self.kernel.state_of(self.kernel.parts_of(self.model) or [])
         for form, values, _ in self._examples(operators=True):
             tensors: list[Tensor] = []
             numbers: list[int] = []

@@ -1,5 +1,6 @@
 """One kernel of a package, and the rule for when it runs."""
 
+import functools
 import json
 import os
 import warnings
@@ -9,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 from .calls import (
     ALIGNMENT_BYTES,
@@ -20,11 +22,14 @@ from .calls import (
     rebuild,
 )
 from .instances import CandidateInstances, with_weights
+from .matching import JudgedCode
 from .operators import define_operators
 from .sources import KernelSources
 from .spec import EVERYWHERE, LAYER_INDEX, KernelSpec, Spans
 
 VERDICT_FILE = "verdict.json"
+KERNEL_MARK = "packaged_kernel"
+"""The attribute by which a function that stands in for the original names its kernel."""
 _MOST_CHOICES = 4096
 _NO_GAIN = ""
 _OTHER_ARGUMENTS = "dtypes or arguments that were not judged"
@@ -45,6 +50,30 @@ def say_once(kernel: str, reason: str, details: str = "") -> None:
 
 # As `torch.compiler.assume_constant_result`, which would take a second to import the compiler.
 vars(say_once)["_dynamo_marked_constant"] = True
+
+
+def has_other_forward(module: nn.Module) -> bool:
+    """Not so one that holds its class's own, as it does after pickling with a kernel in it."""
+    if "forward" not in module.__dict__:
+        return False
+    return getattr(module.forward, "__func__", None) is not type(module).forward
+
+
+def _is_altered(part: nn.Module) -> bool:
+    """Whether it does more than its class says, which a kernel around it would skip."""
+    if part._forward_hooks or part._forward_pre_hooks:
+        return True
+    return has_other_forward(part) and not hasattr(part.forward, KERNEL_MARK)
+
+
+def _is_watched() -> bool:
+    """Whether something follows PyTorch's operators, and would not see what a kernel does."""
+    return bool(
+        torch._C._get_tracing_state()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )
 
 
 class Kernel:
@@ -84,30 +113,55 @@ class Kernel:
             return f"this machine, where it cannot be loaded ({type(error).__name__}: {error})"
         return None
 
-    def state_of(self, module: nn.Module | None) -> tuple[list[Tensor], int | None] | None:
-        """Its weights and its layer's index. None if it has a part that the kernel would skip."""
+    @functools.cached_property
+    def judged(self) -> JudgedCode:
+        if not self.spec.functions:
+            return JudgedCode(self.instances.original().to("meta"))
+        # A function's problem does nothing but call it.
+        forward = self.sources.problem.Model.forward
+        return JudgedCode(forward.__globals__[forward.__code__.co_names[0]])
+
+    def parts_of(self, module: nn.Module | None) -> list[Any] | None:
+        """It and its submodules. None if one is of another class than was judged."""
         parts: list[Any] = [module]
         for parent, name, kind in self.spec.parts:
-            part = parts[parent]._modules.get(name)
-            if type(part).__name__ != kind or part._forward_hooks or part._forward_pre_hooks:
+            parts.append(parts[parent]._modules.get(name))
+            if type(parts[-1]).__name__ != kind:
                 return None
-            parts.append(part)
+        return parts
+
+    def state_of(self, parts: list[Any]) -> tuple[list[Tensor], int | None]:
+        """The weights, and the layer's index."""
         holder = self.spec.layer_part
         weights = [getattr(parts[each[0]], each[1]) for each in self.spec.weights]
         return weights, None if holder is None else getattr(parts[holder], LAYER_INDEX)
+
+    def other_setting(self, parts: list[Any]) -> str | None:
+        """The name of one that differs. A class that the user vouches for may lack some."""
+        for place, name, value in self.spec.attributes:
+            found = getattr(parts[place], name, value)
+            if (tuple(found) if isinstance(found, list) else found) != value:
+                return name
+        return None
 
     def call(self, module: nn.Module | None, args: Any, kwargs: dict[str, Any]) -> Any:
         """The kernel's result, or NotImplemented where the original is to run."""
         spec, tracing = self.spec, torch.compiler.is_compiling()
         if not (self.compiled if tracing else self.eager):
             return NotImplemented
-        if (state := self.state_of(module)) is None:
+        parts = self.parts_of(module)
+        if parts is None or any([_is_altered(each) for each in parts[1:]]):
             return self._decline("a module with hooks inside, or with a part replaced")
-        if module is not None and module.training != spec.training and not spec.either_mode:
-            return self._decline("training mode" if module.training else "eval mode")
+        for part, mode in zip(parts, spec.modes, strict=False):
+            if part is not None and part.training != mode:
+                return self._decline("training mode" if part.training else "eval mode")
+        if setting := self.other_setting(parts):
+            return self._decline(f"another {setting} than was judged")
         if torch.is_autocast_enabled(spec.target):
             return self._decline("autocast")
-        weights, layer = state
+        if not tracing and _is_watched():
+            return self._decline("tracing, torch.func, forward gradients or a dispatch mode")
+        weights, layer = self.state_of(parts)
         values = named_arguments(spec.parameters, spec.defaults, args, kwargs)
         tensors: list[Tensor] = []
         numbers: list[int] = []
@@ -159,6 +213,9 @@ class Kernel:
         self, tree: Tree, tensors: list[Tensor], numbers: list[int], spans: Spans
     ) -> CallForm | None:
         """As `_choose`, for real tensors, and remembered."""
+        if any([t.is_conj() or t.is_neg() for t in tensors]):
+            self._decline("a view whose conjugate or negation is not yet in its memory")
+            return None
         seen = [(t.shape, t.stride(), t.device, t.data_ptr() % ALIGNMENT_BYTES) for t in tensors]
         key = (tree, spans, *numbers, *seen)
         if (chosen := self._choices.get(key)) is None:

@@ -1,6 +1,7 @@
 """`kernel.json`: what a package knows about one of its kernels."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,7 +9,9 @@ from .calls import CallForm, OutputSpec, Region
 
 SPEC_FILE = "kernel.json"
 LAYER_INDEX = "layer_idx"
-"""The one attribute in which equal layers may differ. It names a layer's entry in a cache."""
+"""It names a layer's entry in a cache, so each candidate is told that of its own layer."""
+POSITION = re.compile(r"(layer|block)_?(idx|id|index|num|number)$|^(idx|index)$")
+"""The attributes in which equal layers may differ."""
 
 Spans = tuple[tuple[int, int | None], ...]
 """Ranges of the number of elements in a call's largest tensor. None is no end."""
@@ -31,13 +34,15 @@ class KernelSpec(NamedTuple):
     parts: tuple[tuple[int, str, str], ...]
     """The submodules: the index of the parent, where 0 is the module, a name and a class."""
     attributes: tuple[tuple[int, str, Any], ...]
+    """The plain settings, which each call checks: the index of the part, a name and a value."""
     weights: tuple[tuple[int, str, str, tuple[int, ...], str], ...]
     """The index of the part, a name, the dtype, the shape and the device's type."""
     weight_names: tuple[str, ...]
     layer_part: int | None
     """The part that has the layer's index."""
     training: bool
-    either_mode: bool
+    modes: tuple[bool, ...]
+    """Whether each part must be in training mode. It is empty if that changes nothing."""
 
     slots: tuple[tuple[int, str, int | None, bool], ...]
     """Where the candidate takes a weight: its index, a name, a place, and whether transposed."""

@@ -58,3 +58,36 @@ def test_a_fault_does_not(judged, factor):
 def test_what_a_call_leaves_in_its_arguments_counts(judged):
     with pytest.raises(OutputsDiffer, match=r"cache\[0\] is missing"):
         judged(forward=lambda self, x, cache: Deep.forward(self, x, []))
+
+
+class Noisy(nn.Module):
+    """As a variational encoder is."""
+
+    gain = 1.0
+
+    def forward(self, x):
+        return self.gain * (x + torch.randn_like(x) + torch.empty_like(x).uniform_())
+
+
+class Streaming(nn.Module):
+    gain = 1.0
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(64))
+        self.last, self.steps = torch.zeros(64), 0
+
+    def forward(self, x):
+        self.steps += 1
+        self.last = self.last + x
+        return self.gain * (self.total.add_(1) + self.last) / self.steps
+
+
+@pytest.mark.parametrize("kind", [Noisy, Streaming])
+def test_noise_and_state_count_neither_as_rounding_nor_as_a_fault(kind):
+    model, call = kind(), RecordedCall(CallArguments((torch.randn(64),), {}), None, name="one")
+    original = OriginalOutputs(LiveModel(model, [call], []))
+    for gain in (1.0, 1.01):
+        kind.gain = gain
+        found = original.compare(call, original.anew(model, call))
+        assert all(each.error <= each.limit for each in found) == (gain == 1)

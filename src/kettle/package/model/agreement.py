@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_map
 
 from kettle.capture.calls import CallArguments, LiveModel, RecordedCall
 from kettle.capture.live import cause
+from kettle.capture.state import ModelState
 from kettle.judge.compare import TOLERANCES
 from kettle.judge.dtypes import precision_name
 from kettle.judge.watcher import OperatorWatcher
@@ -23,6 +24,7 @@ from kettle.runtime.checks import relative_error
 # Two results that are equally exact lie 1.4 times as far apart as each does from the truth.
 _ROUNDINGS, _MOST_ERROR = 3, 0.2
 _WIDER = {torch.bfloat16: torch.float32, torch.float16: torch.float32, torch.float32: torch.float64}
+_RANDOM = re.compile("rand|normal$|uniform|bernoulli|dropout|multinomial|exponential|poisson")
 Outputs = dict[str, Tensor]
 
 
@@ -41,12 +43,20 @@ def outputs_of(module: nn.Module, call: RecordedCall) -> Outputs:
 
 class OriginalOutputs:
     def __init__(self, live: LiveModel) -> None:
-        self._live = live
+        self._live, self._state = live, ModelState(live.model)
         self.note: str | None = None
         self._expected = {
-            call.name: outputs_of(live.model.get_submodule(call.path), call) for call in live.calls
+            call.name: self.anew(live.model.get_submodule(call.path), call) for call in live.calls
         }
         self._rounding = self._measure_rounding()
+
+    def anew(self, module: nn.Module, call: RecordedCall) -> Outputs:
+        """A model may keep state, so each call begins with what the script left."""
+        self._state.restore()
+        try:
+            return outputs_of(module, call)
+        finally:
+            self._state.restore()
 
     def compare(self, call: RecordedCall, got: Outputs) -> list[Agreement]:
         """For each output. Raises OutputsDiffer."""
@@ -72,13 +82,15 @@ class OriginalOutputs:
         floats = [each.dtype for each in model.parameters() if each.dtype in _WIDER]
         narrow = min(floats, key=lambda dtype: dtype.itemsize, default=torch.float32)
         for call in self._live.calls:
-            precise = _HigherPrecision(narrow)
+            precise = _HigherPrecision(narrow, draws := _RandomDraws())
             given = [call.arguments.args, call.arguments.kwargs]
             arguments = CallArguments(*map_inputs(precise.widened, given))
             try:
                 module = model.get_submodule(call.path)
+                with draws:
+                    self.anew(module, call)
                 with precise:
-                    exact = outputs_of(module, replace(call, arguments=arguments, autocast=None))
+                    exact = self.anew(module, replace(call, arguments=arguments, autocast=None))
                 for path, ours in self._expected[call.name].items():
                     found[path] = max(found[path], self._distance(ours, exact[path]))
             except Exception as error:
@@ -96,12 +108,26 @@ class OriginalOutputs:
         return int((got != expected).sum()) / max(expected.numel(), 1)
 
 
+class _RandomDraws(OperatorWatcher):
+    """One seed gives other numbers in another precision, and they would pass for rounding."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.results: deque[Any] = deque()
+
+    def watch(self, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        result = func(*args, **kwargs)
+        if _RANDOM.search(name):
+            self.results.append(map_inputs(torch.clone, [result])[0])
+        return result
+
+
 class _HigherPrecision(OperatorWatcher):
     """Each operator widens what it reads, so no second copy of the weights is needed."""
 
-    def __init__(self, narrow: torch.dtype) -> None:
+    def __init__(self, narrow: torch.dtype, draws: _RandomDraws) -> None:
         super().__init__()
-        self._narrow, self._wide = narrow, _WIDER[narrow]
+        self._narrow, self._wide, self._draws = narrow, _WIDER[narrow], draws
 
     def widened(self, value: Any) -> Any:
         if isinstance(value, Tensor) and value.dtype is self._narrow:
@@ -109,6 +135,9 @@ class _HigherPrecision(OperatorWatcher):
         return self._wide if value is self._narrow else value
 
     def watch(self, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if _RANDOM.search(name):
+            drawn = tree_map(self.widened, self._draws.results.popleft())
+            return kwargs.get("out", args[0]).copy_(drawn) if func._schema.is_mutable else drawn
         # What is written to a copy would be lost.
         if not (func.is_view or func._schema.is_mutable):
             args, kwargs = tree_map(self.widened, (args, kwargs))

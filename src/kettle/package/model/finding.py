@@ -151,7 +151,8 @@ def pack_kernels(kernels: Sequence[PartKernel], pool: JudgePool, folder: Path, s
         say(f"Packaging {kernel.part.problem}.")
         try:
             with pool.lend(kernel.problem, kernel.options) as lent:
-                notes = pack_kernel(lent, kernel.judged, folder / kernel.name, kernel.part)
+                place = folder / kernel.name
+                notes = pack_kernel(lent, kernel.judged, place, kernel.part, is_tried_in_model=True)
             kernel.note(notes=notes)
         except StatusError as error:
             kernel.note(left_out=as_clause(str(error)))

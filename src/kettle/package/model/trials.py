@@ -16,7 +16,7 @@ from kettle.capture.calls import LiveModel
 from kettle.capture.live import bring_up, cause
 from kettle.judge import device_lock
 from kettle.package.model import gains
-from kettle.package.model.agreement import OriginalOutputs, OutputsDiffer, outputs_of
+from kettle.package.model.agreement import OriginalOutputs, OutputsDiffer
 from kettle.package.model.job import TrialJob, TrialReport
 from kettle.record.errors import StatusError
 from kettle.record.optimized import Agreement, ModelTiming, ModelTrial
@@ -61,7 +61,10 @@ class ModelTrials:
     def _trial(self, kernel: Kernel) -> ModelTrial:
         if reason := kernel.unusable():
             return ModelTrial(left_out=f"it would fall back to the original for {reason}")
-        self._placements[kernel] = Placement(kernel, self._live.model)
+        self._placements[kernel] = placement = Placement(kernel, self._live.model)
+        if placement.differences and not (placement.modules or placement.functions):
+            reason = f"none of the model's calls reaches it: {placement.differences[0]}"
+            return ModelTrial(left_out=reason)
         self._use(kernel, EVERYWHERE)
         trial, served = self._measure(kernel, EVERYWHERE)
         if trial.timing and (losing := gains.losing_sizes(trial.timing, served)):
@@ -78,7 +81,7 @@ class ModelTrials:
         for call in self._live.calls:
             kernel.forget_sizes()
             with self._holding(with_it):
-                outputs = outputs_of(self._called(call.path), call)
+                outputs = self._original.anew(self._called(call.path), call)
             served[call.name] = set(kernel.sizes_served)
             try:
                 agreements += self._original.compare(call, outputs)

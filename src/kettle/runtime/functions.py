@@ -24,6 +24,8 @@ def function_of(value: object) -> FunctionType | None:
     if not callable(value) or isinstance(value, type):
         return None
     inner = inspect.unwrap(value)
+    if isinstance(inner, nn.Module):
+        return function_of(inner)
     return inner if isinstance(inner, FunctionType) else None
 
 
