@@ -30,8 +30,7 @@ SMALL_BYTES = 64 << 20
 KERNELBENCH = """
 import pathlib, sys, unittest.mock
 # Its package imports clients of language models, which its evaluator does not use.
-unused = ["litellm", "dotenv", "requests", "openai", "tqdm"]
-sys.modules.update(dict.fromkeys(unused, unittest.mock.MagicMock()))
+sys.modules.update(dict.fromkeys(["litellm", "dotenv", "requests"], unittest.mock.MagicMock()))
 from kernelbench.eval import eval_kernel_against_ref
 texts = [pathlib.Path(sys.argv[1], name).read_text() for name in ("problem.py", "candidate.py")]
 result = eval_kernel_against_ref(
