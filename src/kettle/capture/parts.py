@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
@@ -11,7 +10,13 @@ from typing import Any
 from torch import Tensor, nn
 
 from kettle.capture.calls import CallArguments
-from kettle.runtime.functions import function_of, global_names, is_general, mentioned_names
+from kettle.runtime.functions import (
+    function_of,
+    global_names,
+    is_general,
+    mentioned_names,
+    repr_without_addresses,
+)
 from kettle.runtime.spec import POSITION
 
 _BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
@@ -58,7 +63,7 @@ def find_parts(model: nn.Module) -> list[Part]:
     def text_of(value: object) -> str:
         # Every layer may hold one config, whose `repr` takes a millisecond.
         if id(value) not in texts:
-            texts[id(value)] = re.sub(r" at 0x[0-9a-f]+", "", repr(value))
+            texts[id(value)] = repr_without_addresses(value)
         return texts[id(value)]
 
     @functools.cache

@@ -13,6 +13,7 @@ import math
 import sys
 import textwrap
 from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -24,8 +25,8 @@ from kettle.runtime.functions import (
     function_of,
     global_names,
     is_general,
-    is_installed,
     mentioned_names,
+    package_of,
 )
 
 _WIDTH = 88
@@ -332,6 +333,21 @@ def _refuse_tensor(_tensor: Tensor) -> str:
 
 def _refuse_module(module: nn.Module) -> str:
     raise Uncapturable(f"it uses a {type(module).__name__} that is no submodule of its own")
+
+
+@functools.cache
+def is_installed(module_name: str) -> bool:
+    """Whether the judge can import it. The user's own files may move or change."""
+    if is_general(module_name):
+        return True
+    package = package_of(module_name)
+    file = getattr(sys.modules.get(module_name), "__file__", None)
+    if not file or package == "__main__":
+        return False
+    if not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts):
+        return True
+    tops = [folder for folder in Path(file).parents if folder.name == package]
+    return any(any(top.parent.glob(f"{package}-*.dist-info")) for top in tops)
 
 
 def _is_plain(value: object) -> bool:

@@ -6,7 +6,6 @@ import importlib.util
 import linecache
 import operator
 import os
-import re
 import sys
 import traceback
 import types
@@ -27,6 +26,7 @@ from kettle.problems.source import ProblemSource, find_problem
 from kettle.problems.workloads import read_untimed, read_workloads
 from kettle.record.errors import StatusError
 from kettle.record.verdict import Precision, Status
+from kettle.runtime.functions import repr_without_addresses
 
 DTYPES: dict[Precision, torch.dtype] = {
     "fp32": torch.float32,
@@ -62,7 +62,7 @@ def describe(value: object) -> str:
         return "{" + ", ".join(f"{key}: {describe(item)}" for key, item in value.items()) + "}"
     if held := input_tensors([value]):
         return f"{type(value).__name__} with {describe(list(held.values()))}"
-    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))[:60]
+    return repr_without_addresses(value)[:60]
 
 
 @contextlib.contextmanager

@@ -1,11 +1,10 @@
 """What Python functions look up, and where they come from."""
 
 import dis
-import functools
 import inspect
+import re
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from types import CodeType, FunctionType
 
 from torch import nn
@@ -70,16 +69,6 @@ def is_general(module_name: str | None) -> bool:
     return package in ("torch", "numpy", "kettle") or package in sys.stdlib_module_names
 
 
-@functools.cache
-def is_installed(module_name: str) -> bool:
-    """Whether the judge can import it. The user's own files may move or change."""
-    if is_general(module_name):
-        return True
-    package = package_of(module_name)
-    file = getattr(sys.modules.get(module_name), "__file__", None)
-    if not file or package == "__main__":
-        return False
-    if not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts):
-        return True
-    tops = [folder for folder in Path(file).parents if folder.name == package]
-    return any(any(top.parent.glob(f"{package}-*.dist-info")) for top in tops)
+def repr_without_addresses(value: object) -> str:
+    """The same in every process, also for a function."""
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))

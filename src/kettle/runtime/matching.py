@@ -12,7 +12,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .functions import closure_of, function_of, global_names, is_general, mentioned_names
+from .functions import (
+    closure_of,
+    function_of,
+    global_names,
+    is_general,
+    mentioned_names,
+    repr_without_addresses,
+)
 from .spec import LAYER_INDEX
 
 _MISSING = object()
@@ -134,7 +141,7 @@ def _plain(value: Any) -> object:
         return _plain(value.tolist()) if hasattr(value, "tolist") else repr(value)
     if isinstance(value, (int, float, str, set, frozenset)) and value == value:
         return value
-    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
+    return repr_without_addresses(value)
 
 
 _mentioned = functools.cache(mentioned_names)

@@ -24,6 +24,7 @@ from kettle.runtime.checks import relative_error
 # Two results that are equally exact lie 1.4 times as far apart as each does from the truth.
 _ROUNDINGS, _MOST_ERROR = 3, 0.2
 _WIDER = {torch.bfloat16: torch.float32, torch.float16: torch.float32, torch.float32: torch.float64}
+# Not the tag `nondeterministic_seeded`: attention has it too, and must be widened.
 _RANDOM = re.compile("rand|normal$|uniform|bernoulli|dropout|multinomial|exponential|poisson")
 Outputs = dict[str, Tensor]
 
