@@ -88,7 +88,7 @@ def line(row: Row, ours: Verdict, agent: str) -> str:
         cells += [times_cell(timing.candidate), agent, times_cell(timing.reference)]
         cells += [times_cell(best.times) if best else "–"]
         cells += [f"{best.device_speedup:.2f}" if best and best.device_speedup else "–"]
-        cells += [f"{roofline.least_us:,.1f}" if roofline and roofline.least_us else "–"]
+        cells += [f"{roofline.floor_us:,.1f}" if roofline and roofline.floor_us else "–"]
     else:
         cells += [ours.status, agent, *"––––"]
     return f"| {' | '.join(cells)} |"

@@ -9,7 +9,7 @@ from torch.nn import functional
 from kettle.judge.runner.work import count_work
 from kettle.profile.bounds import Unavailable
 from kettle.profile.roofline import datasheet_peaks, roofline
-from kettle.record.profile import Work
+from kettle.record.profile import Roofline, Work
 from tests.profile.recordings import H200, times
 
 PEAKS = datasheet_peaks(H200, "fp32")
@@ -44,7 +44,8 @@ def test_the_precision_moves_the_ridge():
 
 def test_a_call_that_beats_the_roof_has_no_score():
     beaten = roof(10**12, 0, 10**6, 100)
-    assert (beaten.least_us, beaten.sol_pct, beaten.tflops) == (None, None, None)
+    assert (beaten.floor_us, beaten.sol_pct, beaten.tflops) == (None, None, None)
+    assert beaten.least_us == 100
 
 
 def test_fp32_products_may_be_split_over_tensor_cores():
@@ -69,8 +70,17 @@ def test_fp8_products_and_an_output_that_stays_in_l2_lower_the_floor():
 @given(COUNTS, COUNTS, st.integers(1, 10**12), st.floats(1, 1e7))
 def test_a_slower_call_never_scores_higher(products, others, moved_bytes, median_us):
     fast, slow = (roof(products, others, moved_bytes, median_us * k) for k in (1, 2))
-    assert fast.least_us is None or slow.least_us == fast.least_us <= median_us
+    assert fast.least_us <= median_us
+    assert fast.floor_us in (None, slow.floor_us)
     assert fast.sol_pct is None or slow.sol_pct < fast.sol_pct <= 100
+
+
+@given(COUNTS, st.integers(1, 10**12), st.floats(0, 1), st.floats(1, 1e7))
+def test_any_roofline_is_read_back_as_a_log_stores_it(products, moved_bytes, written, median_us):
+    counts = {"moved_bytes": moved_bytes, "written_bytes": int(written * moved_bytes)}
+    work = Work(product_flops=products, other_flops=0, **counts)
+    made = roofline(work, times(median_us), PEAKS, None)
+    assert Roofline.model_validate_json(made.model_dump_json(exclude_none=True)) == made
 
 
 def test_products_are_counted():

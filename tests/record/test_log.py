@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import TypeAdapter
 
-from kettle.record.events import Cell, End, Ending, ModelReply, Notice, Resume, Tokens
+from kettle.record.events import Cell, End, Ending, Header, ModelReply, Notice, Resume, Step, Tokens
 from kettle.record.folder import RunFolder
 from kettle.record.log import EpisodeLog, LogError, read_episode, read_header
 from kettle.record.plan import read_plan
@@ -91,6 +92,18 @@ def test_any_text_survives(tmp_path_factory, text):
     reply = ModelReply(text=text, native=[{"content": [text], "nothing": None}])
     path = write(tmp_path_factory.mktemp("log") / "events.jsonl", reply)
     assert read_episode(path).turns[0].reply == reply
+
+
+def test_a_field_that_is_left_out_for_having_no_value_reads_as_none():
+    models = TypeAdapter(Header | Step).json_schema()["$defs"]
+    optional = {
+        f"{model}.{name}": field.get("default", "required")
+        for model, schema in models.items()
+        for name, field in schema.get("properties", {}).items()
+        if {"type": "null"} in field.get("anyOf", [])
+    }
+    assert "Roofline.sol_pct" in optional
+    assert {name: default for name, default in optional.items() if default is not None} == {}
 
 
 def test_the_header_reads_alone(path):

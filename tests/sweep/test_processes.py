@@ -53,7 +53,8 @@ def test_the_example_runs_with_no_key(tmp_path):
     assert verdict.status == "correct"
     # A CPU's peaks are measured, and a call can beat those that were measured under load.
     roof, median_us = verdict.profile.roofline, verdict.timing.candidate.median_us
-    assert roof.sol_pct == (roof.least_us and pytest.approx(100 * roof.least_us / median_us))
+    assert roof.sol_pct == (roof.floor_us and pytest.approx(100 * roof.floor_us / median_us))
+    assert roof.least_us <= median_us
     replies = "".join(result.text for turn in episode.turns for _, result in turn.answered())
     seeds = {episode.header.judge["seed"], *(each.verdict.seed for each in episode.attempts)}
     assert not any(str(seed) in replies for seed in seeds - {None})

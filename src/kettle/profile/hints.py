@@ -52,7 +52,7 @@ def advise(profile: Profile, times: Times, device: Device, code: str) -> list[Hi
                 line = kernel.lines.get(blame) or start
                 leads.append(_Lead(kind, share * kernel.time_us, f"{name}: {evidence}", line))
     roof = profile.roofline
-    floor_us = (roof and roof.least_us) or 0.0
+    floor_us = (roof and roof.floor_us) or 0.0
     best: dict[str, Hint] = {}
     for lead in sorted(leads, key=lambda lead: -lead.win_us):
         win_us = min(lead.win_us, times.median_us - floor_us)
@@ -107,12 +107,12 @@ def _symptoms(kernel: KernelCounters, profile: Profile) -> Iterator[tuple[str, f
         yield "memory_latency", spare * share, evidence, "time"
     roof, pct = profile.roofline, kernel.fp32_pipe_pct or 0
     busy_us = kernel.time_us * pct / 100
-    if roof and roof.least_us and busy_us > 10 * roof.least_us:
+    if roof and roof.floor_us and busy_us > 10 * roof.floor_us:
         evidence = (
             f"its FP32 pipe works for {format_us(busy_us)}, and the whole problem needs "
-            f"{format_us(roof.least_us)}"
+            f"{format_us(roof.floor_us)}"
         )
-        yield "repeated_work", _SYMPTOM * (1 - roof.least_us / busy_us), evidence, "time"
+        yield "repeated_work", _SYMPTOM * (1 - roof.floor_us / busy_us), evidence, "time"
     has_products = roof and roof.precision != "fp32" and roof.work.product_flops
     if has_products and pct >= 20 and (kernel.tensor_pipe_pct or 0) < 1:
         evidence = f"the FP32 pipe is {pct:.0f}% busy and the tensor cores are idle"
@@ -147,12 +147,12 @@ def _whole_call(profile: Profile, times: Times, device: Device) -> Iterator[_Lea
         evidence = f"the launches beside the longest take {format_us(rest_us)}"
         yield _Lead("fusion", rest_us / 2, evidence)
     roof = profile.roofline
-    if roof and roof.least_us and not profile.kernels and profile.own_us > 2 * roof.least_us:
+    if roof and roof.floor_us and not profile.kernels and profile.own_us > 2 * roof.floor_us:
         evidence = (
             f"its own code takes {format_us(profile.own_us)}, and the problem needs "
-            f"{format_us(roof.least_us)}"
+            f"{format_us(roof.floor_us)}"
         )
         # On a GPU this is advice only while nobody has found that counters cannot be had.
         if not on_gpu or profile.absent.get("counters") == NOT_ASKED:
-            win_us = _SYMPTOM * (profile.own_us - roof.least_us)
+            win_us = _SYMPTOM * (profile.own_us - roof.floor_us)
             yield _Lead("headroom" if on_gpu else "cpu_headroom", win_us, evidence)

@@ -48,7 +48,7 @@ def roofline(work: Work, times: Times, datasheet: Peaks | None, measured: Peaks 
         intensity=work.flops / work.moved_bytes,
         ridge=peak_tflops * 1e3 / peaks.bandwidth_gb_s,
         bound="latency" if max(memory_us, compute_us) < peaks.launch_us else bound,
-        least_us=least_us if is_floor else None,
+        least_us=least_us if is_floor else min(max(memory_us, compute_us), busy_us),
         attainable_us=attainable_us if 0 < attainable_us <= busy_us else None,
         sol_pct=100 * (least_us / times.median_us) if is_floor else None,
         bandwidth_gb_s=rate(work.moved_bytes / busy_us / 1e3, peaks.bandwidth_gb_s),

@@ -85,8 +85,8 @@ class Roofline(Record):
     """FLOPs for each byte, as is `ridge`."""
     ridge: PositiveFloat
     bound: Bound
-    least_us: PositiveFloat | None
-    """None where the candidate took less, which shows that it is no floor."""
+    least_us: PositiveFloat
+    """Never above the candidate's time. The format needs a number here; show `floor_us`."""
     attainable_us: PositiveFloat | None = None
     """The least time at the measured peaks, where `least_us` is at the datasheet's."""
     sol_pct: Percent | None = None
@@ -94,6 +94,11 @@ class Roofline(Record):
     bandwidth_gb_s: Rate | None = None
     """The necessary bytes over the time without the host. `tflops` is its like."""
     tflops: Rate | None = None
+
+    @property
+    def floor_us(self) -> float | None:
+        """None where the candidate beat the peaks, which shows that they give no floor."""
+        return None if self.sol_pct is None else self.least_us
 
 
 class Stall(Record):

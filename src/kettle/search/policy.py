@@ -80,10 +80,10 @@ def is_near_floor(history: History) -> bool:
     for kernel in history.ranked()[:1]:
         verdict = kernel.telling_verdict
         roof = verdict.profile and verdict.profile.roofline
-        if roof and roof.least_us and verdict.target == "cuda" and len(verdict.workloads) < 2:
+        if roof and roof.floor_us and verdict.target == "cuda" and len(verdict.workloads) < 2:
             taken_us = time_us(verdict, history.clock)
             return bool(
-                taken_us and (roof.attainable_us or roof.least_us) >= _NEAR_FLOOR * taken_us
+                taken_us and (roof.attainable_us or roof.floor_us) >= _NEAR_FLOOR * taken_us
             )
     return False
 

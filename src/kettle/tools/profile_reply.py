@@ -126,8 +126,8 @@ def _roofline_line(roof: Roofline) -> str:
         figures.append(f"{_figure(roof.tflops.value)} of {_figure(roof.peak_tflops)} TFLOP/s")
     reachable = f" ({format_us(roof.attainable_us)} as measured)" if roof.attainable_us else ""
     floor = ""
-    if roof.least_us:
-        floor = f", and needs {format_us(roof.least_us)} at {roof.peaks} peaks{reachable}"
+    if roof.floor_us:
+        floor = f", and needs {format_us(roof.floor_us)} at {roof.peaks} peaks{reachable}"
     return (
         f"Roofline: the problem is bound by {_BOUNDS[roof.bound]} ({_figure(roof.intensity)} "
         f"FLOP/B, ridge {_figure(roof.ridge)}){floor}. {', '.join(figures)}"
