@@ -86,6 +86,25 @@ def test_a_kernel_that_writes_all_of_its_output_pays_for_no_clearing(check, sol,
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("name", "kind"), [("count", "scalar"), ("k", "custom")])
+def test_an_output_is_sized_by_a_number_where_the_shapes_are_alike(check, tmp_path, name, kind):
+    reference = "def run(x, k):\n    return 2 * x[:, :k]\n"
+    reference += "def numbers(axes, device):\n    return {'k': axes['k']}\n"
+    problem = files.sol_problem(
+        tmp_path / "first",
+        [{"axes": {"k": k}, "inputs": {name: {"type": kind, "value": k}}} for k in (2, 5)],
+        axes={"k": {"type": "var"}},
+        inputs={"x": files.tensor("4", "33"), name: {"shape": None, "dtype": "int32"}},
+        outputs={"y": files.tensor("4", "k")},
+        reference=reference,
+        custom_inputs_entrypoint="numbers",
+    )
+    code = "def run(x, k, y):\n    y[:] = 2 * x[:, :k]\n"
+    verdict = check(problem, solution(tmp_path, code, returns=False))
+    assert verdict.status == "correct", verdict.message
+
+
+@pytest.mark.slow
 def test_a_triton_solution_of_several_files(check, sol, tmp_path):
     sources = {
         "src/main.py": "from .launch import go\ndef run(*arguments):\n    go(*arguments)\n",

@@ -37,6 +37,12 @@ class DefinitionBenchmark(Benchmark):
         self._run = run
         self._custom_inputs = custom_inputs
         self._is_sampling = self.signature.op_type == "sampling"
+        stated = list(map(_stated_numbers, self._workloads))
+        self._varied = [
+            (place, name)
+            for place, name in enumerate(self.signature.inputs)
+            if len({each.get(name) for each in stated}) > 1
+        ]
 
     def inputs(self, values: WorkloadValues) -> list[Any]:
         workload, device = DefinitionWorkload(**values), torch.get_default_device()
@@ -77,6 +83,10 @@ class DefinitionBenchmark(Benchmark):
         tensors = tuple(map(_as_tensor, listed, specs.values()))
         return tensors[0] if len(tensors) == 1 else tensors
 
+    def varied_numbers(self, inputs: Sequence[Any]) -> list[tuple[str, Any]]:
+        """Workloads with the same shapes may differ in a number, such as the k of a top-k."""
+        return [(name, inputs[n]) for n, name in self._varied if isinstance(inputs[n], int | float)]
+
     def output_forms(self, inputs: Sequence[Any]) -> list[tuple[list[int], torch.dtype]]:
         """An output may have an axis that no input has, so their workload is looked for."""
         given = [
@@ -85,7 +95,12 @@ class DefinitionBenchmark(Benchmark):
             # Two fp4 values share an element, so such a tensor's shape says too little.
             if spec.shape and isinstance(value, Tensor) and "float4" not in spec.dtype
         ]
-        for workload in self._workloads:
+        numbers = self.varied_numbers(inputs)
+
+        def differences(workload: DefinitionWorkload) -> int:
+            return sum(_stated_numbers(workload).get(name) != value for name, value in numbers)
+
+        for workload in sorted(self._workloads, key=differences):
             axes = self._all_axes(workload.axes)
             if all(_shape(spec, axes) == shape for spec, shape in given):
                 break
@@ -147,6 +162,11 @@ class DefinitionBenchmark(Benchmark):
                 f"and the workload needs {spec.dtype} of {shape}."
             )
         return tensor.item() if shape is None else tensor.clone()
+
+
+def _stated_numbers(workload: DefinitionWorkload) -> dict[str, Any]:
+    """A definition's own function for inputs may pass an axis on as the input of that name."""
+    return workload.axes | {n: e.value for n, e in workload.inputs.items() if e.type == "scalar"}
 
 
 def _shape(spec: DefinitionTensor, axes: Axes) -> list[int] | None:

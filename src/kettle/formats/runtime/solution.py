@@ -91,7 +91,8 @@ class _WithDestinations:
         self._known: dict[object, tuple[Forms, Callable[..., Tensor], torch.device]] = {}
 
     def __call__(self, *inputs: Any) -> list[Tensor]:
-        key = tuple([each.shape for each in inputs if isinstance(each, Tensor)])
+        shapes = [each.shape for each in inputs if isinstance(each, Tensor)]
+        key = (*shapes, *self._definition.varied_numbers(inputs))
         if key not in self._known:
             forms = self._definition.output_forms(inputs)
             device = next((each.device for each in inputs if isinstance(each, Tensor)), None)
