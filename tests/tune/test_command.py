@@ -1,6 +1,7 @@
 """`kettle tune` and `tune_kernel`, with real judges on the CPU target."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -117,16 +118,23 @@ def test_the_tool_is_offered_only_by_name():
     [
         (".", "a folder"),
         ("problem.py", "the problem"),
+        ("layers.py", "the problem reads"),
+        ("pipe", "a device or a pipe"),
         ("notes", "not the progress of a tuning"),
         ("solution.json", "is Python"),
     ],
 )
 def test_a_wrong_output_is_refused_and_nothing_is_lost(folder, out, words):
     (folder / "notes.progress.json").write_text("mine")
+    (folder / "problem.py").write_text(problem := f"import layers\n{PROBLEM}")
+    (folder / "layers.py").write_text("SIZE = 3")
+    os.mkfifo(folder / "pipe")
     error = CliRunner().invoke(app, [*WORDS, "--out", out]).exception
     assert isinstance(error, StatusError)
     assert words in str(error)
-    assert (folder / "problem.py").read_text() == PROBLEM
+    assert (folder / "problem.py").read_text() == problem
+    assert (folder / "layers.py").read_text() == "SIZE = 3"
+    assert (folder / "pipe").is_fifo()
     assert (folder / "notes.progress.json").read_text() == "mine"
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,6 +13,9 @@ from kettle.judge.options import JudgeOptions
 from kettle.record.errors import StatusError
 from kettle.record.verdict import Clock, Status
 from kettle.tools.replies import describe_verdict
+
+if TYPE_CHECKING:
+    from kettle.problems.source import ProblemSource
 
 
 @shared.judge_flags(*shared.ALL_FLAGS)
@@ -45,8 +48,7 @@ def tune(
     choices = TuningOptions(budget, clock=clock, on_step=functools.partial(show, err=True))
     source, candidate, out = find_problem(problem), candidate.expanduser(), out.expanduser()
     try:
-        if out.is_dir() or (source.path and out.exists() and out.samefile(source.path)):
-            what = "a folder" if out.is_dir() else "the problem"
+        if what := _other_use(out, source, candidate):
             raise StatusError(
                 Status.BAD_PROBLEM, f"--out must name a file of its own: it is {what}."
             )
@@ -65,3 +67,19 @@ def tune(
         show(f"{describe_tuning(tuning)}\n{describe_verdict(tuning.verdict)}")
         show(f"Wrote {out}." if tuning.status.passed else "Nothing was written.")
     raise typer.Exit(tuning.status.exit_code)
+
+
+def _other_use(out: Path, source: "ProblemSource", candidate: Path) -> str | None:
+    """What would be lost if the tuned file took this place."""
+    from kettle.problems.own_files import locate
+
+    if not out.exists():
+        return None
+    if not out.is_file():
+        return "a folder" if out.is_dir() else "a device or a pipe"
+    if source.path and out.samefile(source.path):
+        return "the problem"
+    names = [*dict(source.files.modules), *(each.name for each in source.files.data)]
+    read = filter(None, (locate(name, source.import_folders) for name in names))
+    is_read = any(map(out.samefile, read)) and not out.samefile(candidate)
+    return "a file that the problem reads" if is_read else None
