@@ -175,6 +175,23 @@ def test_there_is_no_best_once_a_module_of_the_problem_has_changed(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_timeout_is_forgotten_under_a_longer_limit(tmp_path):
+    (tmp_path / "scale.py").write_text(PROBLEM)
+    late = {"problem": "scale.py", "kernel_code": f"import time\ntime.sleep(1)\n{RIGHT}"}
+
+    async def before(client):
+        await ask(client, "run_correctness", **late)
+        assert "timeout" in await ask(client, "list_candidates")
+
+    async def after(client):
+        await ask(client, "run_correctness", **late)
+        assert (await ask(client, "get_candidate")).endswith(late["kernel_code"])
+
+    drive(tmp_path, before, "--allow-pytorch", "--timeout", "0.2")
+    drive(tmp_path, after, "--allow-pytorch")
+
+
+@pytest.mark.slow
 def test_every_name_that_a_reply_gives_can_be_used(tmp_path):
     (tmp_path / "other").mkdir()
     (tmp_path / "scale.py").write_text(PROBLEM)

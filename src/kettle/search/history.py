@@ -73,8 +73,12 @@ class KernelTrial:
 
 
 class History:
-    def __init__(self, clock: Clock, episodes: Iterable[Episode] = ()) -> None:
+    def __init__(
+        self, clock: Clock, episodes: Iterable[Episode] = (), timeout_s: float = 0
+    ) -> None:
+        """A kernel is not blamed for passing a time limit that was shorter than `timeout_s`."""
         self.clock = clock
+        self._timeout_s = timeout_s
         self.kernels: dict[str, Kernel] = {}
         self.evaluations: list[KernelTrial] = []
         self._latest: dict[str, Kernel] = {}
@@ -102,6 +106,9 @@ class History:
     ) -> KernelTrial | None:
         code, verdict = event.result.code, event.result.verdict
         if not (code and verdict and verdict.status.is_judged):
+            return None
+        limit_s = episode.header.judge.get("timeout_s", math.inf)
+        if verdict.status is Status.TIMEOUT and limit_s < self._timeout_s:
             return None
         arguments = object_or_none(call.arguments) or {}
         said = arguments.get(NOTE.name) or turn.reply.text.partition("```")[0]

@@ -27,7 +27,8 @@ class PastWork:
                 if read_header(path).task.problem == header.task.problem:
                     episodes.append(read_episode(path))
         self._all = History(clock, episodes)
-        self._alike = History(clock, (e for e in episodes if _terms(e.header) == _terms(header)))
+        alike = (each for each in episodes if _terms(each.header) == _terms(header))
+        self._alike = History(clock, alike, header.judge.get("timeout_s", 0))
         # A reply names its candidate even without a verdict. Two problems can share a file's name,
         # so the latest is one of this very text, where there is any.
         named = sorted(
