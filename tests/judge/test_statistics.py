@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kettle.judge.referee.timing import TimedRunner, paired_speedup
 from kettle.judge.statistics import FINAL, Round, sampling_noise, speedup, summarise
 
 
@@ -81,3 +82,19 @@ def test_each_clock_has_its_own_speedup():
     assert speedup(ours, theirs, 0.002)[0] == 1
     ratio, (low, _) = speedup(ours, theirs, 0.002, "device")
     assert (ratio, low > 1) == (pytest.approx(1.03), True)
+
+
+def test_where_the_clocks_disagree_the_interval_reaches_from_the_referees_to_the_runners():
+    """The same code on both sides, while the referee waited 2 ms for a core in each round."""
+    honest = [Round([time_us] * 4, outside_us=2500) for time_us in (19, 20, 21)]
+    corrected = [each.by_outside_clock(overhead_us=400) for each in honest]
+    ours, theirs = (
+        TimedRunner(None, "fp32", rounds={"latency": each, "device": []})
+        for each in (corrected, honest)
+    )
+    kept = {"latency": [0, 1, 2]}
+    ratio, (low, high) = paired_speedup(ours, theirs, kept, "latency")
+    assert (ratio, high < 0.1) == (pytest.approx(20 / 525), True)
+    ours.claimed["latency"] = honest
+    widened = paired_speedup(ours, theirs, kept, "latency")
+    assert widened == (ratio, (low, pytest.approx(1.09, abs=0.01)))
