@@ -1,6 +1,7 @@
 """Writing a file whole or not at all."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,6 +14,8 @@ def replace_file(path: Path, data: bytes | Iterable[bytes], durable: bool = Fals
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as file:
+            with suppress(OSError):
+                shutil.copymode(path, draft)
             file.writelines([data] if isinstance(data, bytes) else data)
             if durable:
                 file.flush()
