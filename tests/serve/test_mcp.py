@@ -177,7 +177,7 @@ def test_there_is_no_best_once_a_module_of_the_problem_has_changed(tmp_path):
 @pytest.mark.slow
 def test_a_timeout_is_forgotten_under_a_longer_limit(tmp_path):
     (tmp_path / "scale.py").write_text(PROBLEM)
-    late = {"problem": "scale.py", "kernel_code": f"import time\ntime.sleep(1)\n{RIGHT}"}
+    late = {"problem": "scale.py", "kernel_code": f"import time\ntime.sleep(5)\n{RIGHT}"}
 
     async def before(client):
         await ask(client, "run_correctness", **late)
@@ -187,7 +187,7 @@ def test_a_timeout_is_forgotten_under_a_longer_limit(tmp_path):
         await ask(client, "run_correctness", **late)
         assert (await ask(client, "get_candidate")).endswith(late["kernel_code"])
 
-    drive(tmp_path, before, "--allow-pytorch", "--timeout", "0.2")
+    drive(tmp_path, before, "--allow-pytorch", "--timeout", "3")
     drive(tmp_path, after, "--allow-pytorch")
 
 

@@ -14,7 +14,14 @@ from kettle.tools.editing import KnownCandidates, candidate_name
 from kettle.tools.replies import describe_verdict
 
 _FASTEST, _LATEST = 10, 40
-_RULES = ("workloads", "backward", "allow_pytorch", "allow_output_reuse", "allow_model_class")
+_RULES = (
+    "workloads",
+    "backward",
+    "allow_pytorch",
+    "allow_output_reuse",
+    "allow_model_class",
+    "sanitize",
+)
 
 
 class PastWork:
