@@ -1,5 +1,7 @@
 """Which of a program's calls are kept."""
 
+import contextlib
+
 import pytest
 import torch
 from hypothesis import given
@@ -63,3 +65,25 @@ def test_a_wrong_name_lists_the_models():
         recorded(lambda: nn.Tanh()(torch.ones(1)), "Unet")
     with pytest.raises(StatusError, match=r"called no torch\.nn\.Module"):
         recorded(lambda: None)
+
+
+def test_a_call_that_raises_is_not_kept():
+    model = nn.Linear(4, 4)
+
+    def run():
+        for width in (5, 4, 6, 4):
+            with contextlib.suppress(RuntimeError):
+                model(torch.ones(width))
+
+    live = recorded(run)
+    assert [(each.name, each.count) for each in live.calls] == [("4", 2)]
+    assert live.notes == ["2 calls are left out: they raised an error."]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_a_script_may_trace_its_model_or_map_it():
+    model, x = nn.Linear(4, 4), torch.ones(2, 4)
+    live = recorded(
+        lambda: (torch.jit.trace(model, x, check_trace=False)(x), torch.vmap(model)(x), model(x))
+    )
+    assert [(each.name, each.count) for each in live.calls] == [("2x4", 1)]

@@ -1,6 +1,8 @@
 """Capturing from Python: the manifest, the problems, and what is left out."""
 
 import functools
+import inspect
+import sys
 import types
 from collections import OrderedDict, namedtuple
 
@@ -267,6 +269,14 @@ def scan_for(layer, x):
     return scan(x) * layer.scale
 
 
+MAIN_PROGRAM = """
+import torch
+class Net(torch.nn.Module):
+    def forward(self, x):
+        return scan(x).sin()
+"""
+
+
 class Scanning(nn.Module):
     scale = 2
 
@@ -287,6 +297,41 @@ def test_layers_that_differ_in_a_setting_stay_apart(tmp_path):
     assert sorted(each.places for each in capture.problems) == [["0", "2"], ["1"]]
 
 
+def test_a_call_with_no_rows_is_no_workload(tmp_path):
+    model = Base().eval()
+    capture = kettle.capture_model(
+        model, lambda: [model(torch.randn(rows, 8)) for rows in (0, 4)], tmp_path
+    )
+    assert [each.name for each in by_name(capture.problems)["Base"].workloads] == ["4x8"]
+
+
+def test_a_sparse_buffer_keeps_out_only_its_own_layer(tmp_path):
+    model = Wrapping(Base()).eval()
+    model.register_buffer("adjacency", torch.eye(4).to_sparse())
+    capture = kettle.capture_model(model, torch.randn(4, 8), tmp_path)
+    assert "sparse" in by_name(capture.left_out)["Wrapping"].reason
+    assert "Base" in by_name(capture.problems)
+
+
+def test_a_module_that_was_compiled_in_place_is_captured_eagerly(tmp_path):
+    model, calls = Base().eval(), []
+    # What `model.compile()` sets, without the seconds that the compiler takes to import.
+    model._compiled_call_impl = compiled = lambda x: calls.append(x) or model._call_impl(x)
+    assert kettle.capture_model(model, torch.randn(4, 8), tmp_path).problems
+    assert len(calls) == 1 and model._compiled_call_impl is compiled
+
+
+def test_a_saved_function_of_the_main_program_can_be_replaced(tmp_path, monkeypatch):
+    (path := tmp_path / "run.py").write_text(inspect.getsource(scan) + MAIN_PROGRAM)
+    monkeypatch.setitem(sys.modules, "__main__", main := types.ModuleType("__main__"))
+    exec(compile(path.read_text(), path, "exec"), vars(main))
+    capture = kettle.capture_model(main.Net().eval(), torch.randn(4, 8), tmp_path / "out")
+    assert by_name(capture.problems)["scan"].places == ["__main__:scan"]
+    live = bring_up(tmp_path / "out")
+    vars(sys.modules["__main__"])["scan"] = torch.zeros_like
+    assert not live.calls[0].prepare(live.model)().any()
+
+
 def test_real_inputs_are_saved(tmp_path):
     x = torch.randn(4, 8)
     kettle.capture_model(Base().eval(), x, tmp_path)
@@ -298,6 +343,13 @@ def test_a_folder_in_use_is_not_touched(tmp_path):
     with pytest.raises(StatusError, match="not an empty folder"):
         kettle.capture_model(Base(), torch.randn(4), tmp_path)
     assert [each.name for each in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_a_file_that_the_program_puts_in_the_folder_stays(tmp_path):
+    model, mine = Base().eval(), tmp_path / "base.py"
+    with pytest.raises(StatusError, match=r"base\.py was written while the model ran"):
+        kettle.capture_model(model, lambda: (mine.write_text("x"), model(torch.randn(4))), tmp_path)
+    assert list(tmp_path.iterdir()) == [mine] and mine.read_text() == "x"
 
 
 def test_a_failure_leaves_no_folder(tmp_path):

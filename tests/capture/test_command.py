@@ -12,9 +12,10 @@ from kettle.record.capture import Capture
 
 DECODER = Path(__file__).with_name("decoder.py")
 SCRIPT = """
-import sys, torch
+import io, sys, torch
 from decoder import Config, Decoder
 
+sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8")
 print("loading")
 Decoder(Config(width=int(sys.argv[2]))).eval().generate(torch.randn(2, 9, 16), steps=1)
 torch.nn.Linear(64, 64)(torch.randn(64))

@@ -136,32 +136,51 @@ class CallRecorder:
                 return original(module, *args, **kwargs)
             self._thread.is_inside = True
             try:
-                self._note(uncompiled(module), CallArguments(args, kwargs))
-                return original(module, *args, **kwargs)
+                take_back = self._note(uncompiled(module), CallArguments(args, kwargs))
+                try:
+                    return original(module, *args, **kwargs)
+                except Exception:
+                    # A script may catch it, as one does that seeks the largest batch.
+                    if take_back:
+                        take_back()
+                    raise
             finally:
                 self._thread.is_inside = False
 
         with mock.patch.object(nn.Module, "__call__", call):
             yield
 
-    def _note(self, module: nn.Module, arguments: CallArguments) -> None:
+    def _note(self, module: nn.Module, arguments: CallArguments) -> Callable[[], None] | None:
+        """Returns what takes the call back, if it was counted."""
         missed = self._missed.setdefault(module, [])
+        if torch._C._get_tracing_state() or torch._C._are_functorch_transforms_active():
+            missed.append("they were made under torch.jit.trace or torch.func")
+            return None
         casting = filter(torch.is_autocast_enabled, ("cuda", "cpu"))
         autocast = next(((each, torch.get_autocast_dtype(each)) for each in casting), None)
         leaves = input_leaves([arguments.args, arguments.kwargs])
         key = (module, autocast, *((path, _size_class(leaf)) for path, leaf in leaves.items()))
         found, size_bytes = self._classes.get(key) or _SizeClass(module), arguments.size_bytes
-        if not found.by_size or not min(found.by_size) <= size_bytes <= max(found.by_size):
+        is_new = not found.by_size or not min(found.by_size) <= size_bytes <= max(found.by_size)
+        if is_new:
             try:
                 self._keep(found, size_bytes, RecordedCall(arguments, autocast))
             except (TypeError, RuntimeError, copy.Error) as error:
                 missed.append(f"their arguments cannot be copied ({error})")
-                return
-        if found.by_size:
-            found.count += 1
-            self._classes[key] = found
-        else:
+                return None
+        if not found.by_size:
             missed.append("calls of too many other sizes came first")
+            return None
+        found.count += 1
+        self._classes[key] = found
+
+        def take_back() -> None:
+            found.count -= 1
+            if is_new:
+                found.by_size.pop(size_bytes, None)
+            missed.append("they raised an error")
+
+        return take_back
 
     def _keep(self, found: _SizeClass, size_bytes: int, call: RecordedCall) -> None:
         held = [n for c in self._classes.values() if c.module is found.module for n in c.by_size]
@@ -208,8 +227,15 @@ class CallRecorder:
 
 def uncompiled(module: nn.Module) -> nn.Module:
     """What `torch.compile` has wrapped."""
-    inner = module._modules.get("_orig_mod")
+    # What TorchScript keeps its submodules in has no `get`.
+    inner = dict(module._modules.items()).get("_orig_mod")
     return module if inner is None else inner
+
+
+def drop_compiled_calls(model: nn.Module) -> None:
+    """Undoes each `module.compile()`. `ModelState` can put them back."""
+    for module in model.modules():
+        vars(module).pop("_compiled_call_impl", None)
 
 
 def _size_class(leaf: object) -> object:
@@ -227,4 +253,6 @@ def _owners(called: list[nn.Module]) -> list[nn.Module]:
     members = {m: set(m.modules()) for m in everything if "_modules" in vars(m)}
     held = {module: inside.intersection(called) for module, inside in members.items()}
     ranked = sorted(held, key=lambda module: (-len(held[module]), len(members[module])))
-    return list(dict.fromkeys(next(m for m in ranked if each in held[m]) for each in called))
+    # A traced module is none of those that were searched.
+    owners = (next((m for m in ranked if each in held[m]), each) for each in called)
+    return list(dict.fromkeys(owners))

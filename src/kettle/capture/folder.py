@@ -24,7 +24,13 @@ def drafting(out: Path) -> Iterator[Path]:
         draft = Path(tempfile.mkdtemp(prefix=".draft", dir=out)).absolute()
     try:
         yield draft
-        for file in sorted(draft.iterdir(), key=lambda each: each.name == MANIFEST):
+        files = sorted(draft.iterdir(), key=lambda each: each.name == MANIFEST)
+        if taken := [each.name for each in files if (draft.parent / each.name).exists()]:
+            raise usage_error(
+                f"{out / taken[0]} was written while the model ran: give the capture a folder "
+                "of its own."
+            )
+        for file in files:
             file.rename(draft.parent / file.name)
     finally:
         shutil.rmtree(draft)

@@ -6,11 +6,13 @@ import sys
 import traceback
 import types
 from pathlib import Path
+from typing import Any, cast
 
 import cloudpickle
 import torch
 
 from kettle.capture.calls import CallRecorder, LiveModel, RecordedCall
+from kettle.capture.parts import find_parts
 from kettle.record.capture import Capture, UserScript
 from kettle.record.errors import usage_error
 
@@ -29,7 +31,18 @@ def bring_up(folder: Path) -> LiveModel:
         live: LiveModel = torch.load(folder / SAVED_MODEL, weights_only=False)
     except Exception as error:
         raise usage_error(f"{folder / SAVED_MODEL} cannot be loaded: {cause(error)}.") from error
+    for part in find_parts(live.model):
+        for place in () if part.layers else part.places:
+            if place.name.startswith("__main__:"):
+                sys.modules["__main__"] = cast(types.ModuleType, _SavedProgram(place.holder))
     return live
+
+
+class _SavedProgram:
+    """Saved code of a main program has globals of its own, and a kernel is put in by module."""
+
+    def __init__(self, names: dict[str, Any]) -> None:
+        self.__dict__ = names
 
 
 def save_model(live: LiveModel, folder: Path) -> None:
@@ -49,7 +62,9 @@ def run_script(script: UserScript, model: str | None = None) -> LiveModel:
     try:
         os.chdir(script.working_folder)
         code = compile(Path(script.path).read_bytes(), script.path, "exec", dont_inherit=True)
-        with recorder.listening(), contextlib.redirect_stdout(sys.stderr):
+        # A script may close its output, or wrap it in something that does, so it gets its own.
+        output = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
+        with recorder.listening(), contextlib.redirect_stdout(output):
             exec(code, vars(main))
     except SystemExit as leaving:
         if leaving.code:

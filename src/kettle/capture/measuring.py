@@ -95,7 +95,10 @@ def survey_parts(live: LiveModel, parts: list[Part]) -> dict[Part, PartUse]:
             result = arguments.give_to(place.original)
         finally:
             stack.pop()
-        if len(log.names) > before and (part.layers or (given and tensors_in(result))):
+        results = tensors_in(result)
+        # As an expert's is that gets no token. It would make no workload.
+        is_empty = results and not any(each.numel() for each in results)
+        if len(log.names) > before and not is_empty and (part.layers or (given and results)):
             use = uses[part]
             if key not in use.shapes:
                 use.shapes[key] = Shape(number, place, arguments.size_bytes)

@@ -85,7 +85,8 @@ def _layer_model(writer: SourceWriter, layer: nn.Module) -> str:
     def members(module: nn.Module) -> dict[str, str]:
         settings = settings_of(module)
         if module.training == layer.training or not layer.training:
-            del settings["training"]
+            # A compiled or scripted module keeps it elsewhere.
+            settings.pop("training", None)
         if "forward" in settings:
             raise Uncapturable(f"the forward of its {type(module).__name__} has been replaced")
         weights = weights_of(module, recurse=False)

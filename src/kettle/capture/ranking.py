@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from kettle.capture import drawing
-from kettle.capture.calls import LiveModel, numbered, weights_bytes
+from kettle.capture.calls import LiveModel, drop_compiled_calls, numbered, weights_bytes
 from kettle.capture.live import cause
 from kettle.capture.measuring import PartUse, count_parts_work, survey_parts, time_parts
 from kettle.capture.parts import Part, find_parts
@@ -107,6 +107,7 @@ def _undisturbed(live: LiveModel) -> Iterator[None]:
     """Calls may draw random numbers, and change buffers such as a batch norm's."""
     gpus = [live.device] if live.device.type == "cuda" else []
     state = ModelState(live.model)
+    drop_compiled_calls(live.model)
     try:
         with (
             torch.random.fork_rng(gpus),

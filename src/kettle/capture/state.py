@@ -3,6 +3,8 @@
 import torch
 from torch import nn
 
+from kettle.runtime.constructing import is_plain
+
 
 class ModelState:
     """Its buffers' values, and what each of its attributes and buffers is bound to."""
@@ -11,7 +13,9 @@ class ModelState:
         holders = [each for module in model.modules() for each in (vars(module), module._buffers)]
         # TorchScript keeps its buffers in something else.
         self._bound = [(each, dict(each)) for each in holders if isinstance(each, dict)]
-        self._values = [(each, each.to("cpu", copy=True)) for each in model.buffers()]
+        # PyTorch cannot compare a lazy buffer, nor a sparse one such as a graph's adjacency.
+        plain = filter(is_plain, model.buffers())
+        self._values = [(each, each.to("cpu", copy=True)) for each in plain]
 
     def restore(self) -> None:
         """A `forward` that a kernel has replaced since then stays."""
