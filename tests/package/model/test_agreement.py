@@ -4,6 +4,7 @@ from torch import nn
 
 from kettle.capture.calls import CallArguments, LiveModel, RecordedCall
 from kettle.package.model.agreement import OriginalOutputs, OutputsDiffer, outputs_of
+from kettle.package.model.trials import ModelTrials
 
 
 class Deep(nn.Module):
@@ -91,3 +92,61 @@ def test_noise_and_state_count_neither_as_rounding_nor_as_a_fault(kind):
         kind.gain = gain
         found = original.compare(call, original.anew(model, call))
         assert all(each.error <= each.limit for each in found) == (gain == 1)
+
+
+class Ending(nn.Module):
+    gain = 1.0
+
+    def __init__(self, end):
+        super().__init__()
+        self.end = end
+
+    def forward(self, x, extra=None):
+        return self.end(self.gain * x.sin(), extra)
+
+
+def original_of(end, extra=None):
+    arguments = CallArguments((torch.linspace(-1, 1, 64).view(8, 8), extra), {})
+    model, call = Ending(end), RecordedCall(arguments, None, name="one")
+    return model, call, OriginalOutputs(LiveModel(model, [call], []))
+
+
+CLOSED = torch.ones(8, 8).tril() == 0
+
+
+@pytest.mark.parametrize(
+    ("end", "extra"),
+    [
+        (lambda y, _: y.numpy(), None),
+        (lambda y, _: y.masked_fill(CLOSED, -1e9), None),
+        (lambda y, _: y.masked_fill(CLOSED, torch.finfo(y.dtype).min), None),
+        (lambda y, _: y - 1e6 * CLOSED, None),
+        (lambda y, _: y * 1e6, None),
+        (lambda y, adjacency: adjacency @ y, torch.eye(8).to_sparse()),
+    ],
+    ids=["array", "filled", "least", "added", "large", "sparse"],
+)
+def test_a_fault_shows_in_each_kind_of_output(end, extra, monkeypatch):
+    model, call, original = original_of(end, extra)
+    assert original.has_output(call)
+    for gain in (1 + 1e-6, 1.01):
+        monkeypatch.setattr(Ending, "gain", gain)
+        found = original.compare(call, original.anew(model, call))
+        assert all(each.error <= each.limit for each in found) == (gain < 1.01)
+
+
+def test_an_argument_is_an_output_only_if_the_call_changes_it():
+    _, call, original = original_of(lambda y, _: y.tolist(), torch.zeros(8, 8))
+    assert not original.has_output(call)
+    _, call, original = original_of(lambda y, out: out.copy_(y).tolist(), torch.zeros(8, 8))
+    assert original.has_output(call)
+
+
+@pytest.mark.parametrize(("kind", "is_random"), [(Noisy, True), (Streaming, False)])
+def test_a_model_that_draws_is_compiled_with_the_eager_generator(kind, is_random):
+    from torch._inductor import config
+
+    call = RecordedCall(CallArguments((torch.randn(64),), {}), None, name="one")
+    with config.patch(fallback_random=False):
+        ModelTrials(LiveModel(kind(), [call], []), compiled=True)
+        assert config.fallback_random == is_random

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from kettle.capture.calls import LiveModel
+from kettle.capture.calls import LiveModel, drop_compiled_calls
 from kettle.capture.live import bring_up, cause
 from kettle.judge import device_lock
 from kettle.package.model import gains
@@ -40,6 +40,11 @@ class ModelTrials:
         self._counts = {call.name: call.count for call in live.calls}
         self._placements: dict[Kernel, Placement] = {}
         self._original = OriginalOutputs(live)
+        if compiled and self._original.is_random:
+            # The compiler's own generator gives other numbers for the same seed.
+            from torch._inductor import config
+
+            config.fallback_random = True
         self._called = functools.cache(self._module)
         self.kept: list[Kernel] = []
 
@@ -89,7 +94,8 @@ class ModelTrials:
                 return ModelTrial(left_out=f"it spoils the model: {error}"), served
         if not any(served.values()):
             return ModelTrial(left_out="none of the model's calls reaches it"), served
-        if not agreements:
+        reached = [call for call in self._live.calls if served[call.name]]
+        if not all(map(self._original.has_output, reached)):
             return ModelTrial(left_out="the model gives no tensor to compare"), served
         worst = max(agreements, key=lambda each: each.error / each.limit)
         if worst.error > worst.limit:
@@ -167,6 +173,7 @@ def main(job: TrialJob) -> None:
         live = bring_up(job.capture)
         if live.device.type == "cuda":
             torch.cuda.set_device(live.device)
+        drop_compiled_calls(live.model)
         if job.compiled:
             # Each set of kernels has a graph for each call.
             torch._dynamo.config.recompile_limit = _MOST_GRAPHS
