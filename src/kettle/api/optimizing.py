@@ -84,7 +84,7 @@ def optimize(
         result = searcher.conclude(searcher.search(break_off))
         replace_file(folder.search_result, result.model_dump_json(indent=2).encode())
         if result.code is not None:
-            replace_file(out / "best.py", result.code.encode())
+            replace_file(folder.best_kernel, result.code.encode())
         for episode in searcher.steps.values():
             trace = render_trace(episode, basis=Basis(settings.clock))
             replace_file(folder.page(episode.name), trace.encode())

@@ -26,6 +26,10 @@ class RunFolder:
         return self.root / "result.json"
 
     @property
+    def best_kernel(self) -> Path:
+        return self.root / "best.py"
+
+    @property
     def plan(self) -> Path:
         return self.root / "sweep.json"
 

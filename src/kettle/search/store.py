@@ -50,7 +50,7 @@ def open_state(folder: RunFolder, terms: dict[str, object], clock: Clock, seed: 
     if (state := read_state(folder)) is None:
         if folder.logs():
             raise usage_error(f"{folder.root} holds another kind of run; change --out.")
-        if path := next(filter(Path.exists, (folder.root / "best.py", folder.search_result)), None):
+        if path := next(filter(Path.exists, (folder.best_kernel, folder.search_result)), None):
             raise usage_error(f"A search would write over {path}; move it away, or change --out.")
         (state := SearchState(seed=seed, terms=digests, clock=clock)).save(folder, durable=True)
     if changed := [name for name, stored in state.terms.items() if digests.get(name) != stored]:

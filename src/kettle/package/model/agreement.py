@@ -17,7 +17,7 @@ from kettle.capture.calls import CallArguments, LiveModel, RecordedCall
 from kettle.capture.live import cause
 from kettle.capture.state import ModelState
 from kettle.judge.compare import TOLERANCES
-from kettle.judge.dtypes import precision_name
+from kettle.judge.dtypes import is_wide_float, precision_name
 from kettle.judge.watcher import OperatorWatcher
 from kettle.problems.nested import input_leaves, map_inputs
 from kettle.record.optimized import Agreement
@@ -60,7 +60,7 @@ def _tensors_of(result: object, arguments: CallArguments) -> Outputs:
 
 def _fill_of(output: Tensor) -> Tensor | None:
     """Where it has values such as a mask's -1e9, beside which no error in the others would show."""
-    if not (output.is_floating_point() and output.itemsize > 1 and output.numel()):
+    if not (is_wide_float(output) and output.numel()):
         return None
     if all(abs(each) < _LEAST_FILL for each in output.aminmax()):
         return None

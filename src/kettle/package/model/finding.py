@@ -139,7 +139,7 @@ def search_kernels(
         if found.verdict is None:
             kernel.note(left_out="its search found no correct kernel")
         elif found.verdict != found.start_verdict:
-            kernel.files = [folder / "best.py"]
+            kernel.files = [RunFolder(folder).best_kernel]
             kernel.note(origin="search")
             changed.append(kernel)
     return changed
