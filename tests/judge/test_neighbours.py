@@ -13,6 +13,7 @@ from kettle.judge.referee.footprint import Footprint, forecast_bytes
 from kettle.problems.self_contained import is_self_contained
 from kettle.problems.source import ProblemSource
 from tests.support.sources import candidate, problem
+from tests.support.sweeps import wait_for
 
 IMPORTS = "import torch, torch.nn as nn\n"
 SINE = problem("x.sin()")
@@ -37,6 +38,33 @@ def test_timing_does_not_wait_for_a_neighbours_long_call(check, target, tmp_path
             done.touch()
         assert pending.result().status == "correct"
         assert pending.result().seconds.phases["waiting"] > 0.01
+
+
+@pytest.mark.slow
+def test_timing_does_not_wait_for_the_end_of_a_watched_reference(take_up, tmp_path):
+    """The reference loops, once it is watched, until another has had the device alone."""
+    began, done = tmp_path / "began", tmp_path / "done"
+    forward = (
+        "if torch._C._len_torch_dispatch_stack() and not x.is_meta:\n"
+        f"    open({str(began)!r}, 'w').close()\n"
+        f"    while not os.path.exists({str(done)!r}): x + 1\n"
+        "x.sin()"
+    )
+    judge = take_up("import os\n" + problem(forward))
+    device = judge.device
+
+    def have_it_alone():
+        with device_lock.hold(device, alone=True):
+            done.touch()
+
+    with ThreadPoolExecutor(2) as pool:
+        try:
+            linting = pool.submit(judge.lint)
+            wait_for(began.exists)
+            pool.submit(have_it_alone).result(120)
+        finally:
+            done.touch()
+        assert linting.result().findings == []
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from kettle.judge.stopwatch import phase
 from kettle.record.device import Device
 
 # How long a turn lasts at least. Without it, nobody would get anything done between two changes.
-_SHARED_TURN_S, _LONE_TURN_S = 0.03, 1.0
+_SHORT_TURN_S, _LONG_TURN_S = 0.03, 1.0
 
 _gpu_inodes: set[int] = set()
 """Of the lock files."""
@@ -42,7 +42,9 @@ class _Turn:
         fcntl.flock(self._use, fcntl.LOCK_UN)
 
     def is_wanted(self) -> bool:
-        least_s = _LONE_TURN_S if self.alone else _SHARED_TURN_S
+        return self.is_wanted_after(_LONG_TURN_S if self.alone else _SHORT_TURN_S)
+
+    def is_wanted_after(self, least_s: float) -> bool:
         return time.monotonic() - self._since > least_s and self.has_queue()
 
     def has_queue(self) -> bool:
@@ -92,6 +94,11 @@ def is_shared() -> bool:
 def is_wanted() -> bool:
     """Whether this thread has had a fair turn, and keeps another waiting."""
     return _held.turn is not None and _held.turn.is_wanted()
+
+
+def is_overdue() -> bool:
+    """Whether it has had a long turn, and so should give way even in the middle of a step."""
+    return _held.turn is not None and _held.turn.is_wanted_after(_LONG_TURN_S)
 
 
 def has_queue() -> bool:

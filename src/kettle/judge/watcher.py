@@ -1,6 +1,6 @@
 """The base of whatever sees each of PyTorch's operators as it is called."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ EMPTY = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided
 class OperatorWatcher(TorchDispatchMode):
     def __init__(self) -> None:
         TorchDispatchMode.__init__(self)
+        self.before_operator: Callable[[], None] = lambda: None
 
     def watch(self, name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Calls the operator. `name` is the same for its in-place form."""
@@ -22,6 +23,7 @@ class OperatorWatcher(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        self.before_operator()
         return self.watch(func.overloadpacket.__name__.removesuffix("_"), func, args, kwargs or {})
 
     @classmethod

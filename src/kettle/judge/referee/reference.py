@@ -275,6 +275,7 @@ class Reference:
             seed_everything(seed)
             with contextlib.ExitStack() as watching:
                 for watcher in watchers:
+                    watcher.before_operator = self._give_way_in_a_call
                     watching.enter_context(watcher)
                 result = take_step(model, replace(arguments, inputs=inputs), parameters)
             benchmark = self.problem.benchmark
@@ -298,6 +299,14 @@ class Reference:
             raise StatusError(Status.NOT_JUDGED, f"{message} to be copied for each call.")
         kept = result if self.problem.checks_output or benchmark else None
         return Answer(leaves, state_paths, [originals[path] for path in written], kept)
+
+    def _give_way_in_a_call(self) -> None:
+        """Watched, a loop in Python may take many seconds. The wait is not the reference's time."""
+        if device_lock.is_overdue():
+            self.target.synchronize()
+            with device_lock.released():
+                left_s = signal.alarm(0)
+            signal.alarm(left_s)
 
 
 def _itself(tensor: Tensor) -> Tensor:
