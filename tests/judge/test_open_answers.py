@@ -27,6 +27,13 @@ def test_a_flip_is_one_step_at_an_element_near_the_threshold(check):
     assert statuses(check, source, forwards, precision="bf16") == ["correct", *["incorrect"] * 3]
 
 
+def test_a_recurrence_in_16_bits_may_keep_its_state_in_fp32(check):
+    loop = "s = x[0]{0}\nfor row in x: s = s * {1} + row\ns.to(x.dtype)"
+    source = problem(loop.format("", 0.99), "torch.randn(300, 256)")
+    forwards = [loop.format(".float()", 0.99), loop.format(".float()", 0.98)]
+    assert statuses(check, source, forwards, precision="bf16") == ["correct", "incorrect"]
+
+
 @pytest.mark.slow
 def test_an_fp8_output_may_flip_and_may_not_lose_its_tail(check):
     source = problem(NORMED.format(".to(x.dtype)") + FP8 + "q", WIDE)

@@ -103,7 +103,7 @@ class Grader:
             return {name: compare.compare(t.got, t.nearest, t.limit) for name, t in each.items()}
 
         def steps() -> Iterator[None]:
-            yield from look.first_steps(got)
+            yield from look.first_steps(got, not any(_is_gross(found[path]) for path in got))
             if all(look.may_be_noise(path) for path in got if _is_gross(found[path])):
                 yield from look.last_steps()
 

@@ -106,11 +106,15 @@ class SecondLook:
         self._reference = reference
         self._case = case
         self._limits = limits
+        self._is_narrow = reference.precision not in ("fp32", "tf32")
         self._choices: dict[int, Tensor] = {}
         self._expect(tensors_of(case.expected))
 
-    def first_steps(self, got: Outputs) -> Iterator[None]:
-        """All that can excuse a gross difference, at the cost of few runs of the reference."""
+    def first_steps(self, got: Outputs, is_near: bool) -> Iterator[None]:
+        """All that can excuse a gross difference, at the cost of few runs of the reference.
+
+        A result that `is_near` will get the last steps too, so it may have one of them early.
+        """
         reference = self._reference
         if reference.may_run(OPEN_OPERATORS):
             self._follow_choices(got)
@@ -121,6 +125,10 @@ class SecondLook:
             self._find_typical_sizes()
         if reference.census is None or reference.census.has_thresholds:
             self._shift_thresholds()
+            yield
+        if is_near and self._is_narrow and not reference.is_random:
+            # Most kernels compute in fp32, and this run costs far less than the next.
+            self._widen(allow=False)
             yield
         self._round_otherwise(0)
         self._find_what_cancelled()
@@ -134,7 +142,7 @@ class SecondLook:
 
     def last_steps(self) -> Iterator[None]:
         if not self._reference.is_random:
-            self._widen()
+            self._widen(allow=True)
             yield
         for seed in range(1, _ROUNDING_RUNS):
             self._round_otherwise(seed)
@@ -198,15 +206,16 @@ class SecondLook:
         for path, other in self._run(perturbations.OtherRounding(seed), change=change).items():
             self.answers[path].note_rounding(as_numbers(other), _ROUNDING_SHARE)
 
-    def _widen(self) -> None:
-        is_narrow = self._reference.precision not in ("fp32", "tf32")
+    def _widen(self, allow: bool) -> None:
+        """To `allow` the wide result moves the range, from which other roundings are measured."""
         with contextlib.suppress(StatusError):
-            wide = self._run(dtype=torch.float32 if is_narrow else torch.float64)
+            wide = self._run(dtype=torch.float32 if self._is_narrow else torch.float64)
             for path, other in wide.items():
                 answers = self.answers[path]
                 other = as_numbers(other).to(answers.expected.dtype)
                 answers.note_rounding(other)
-                answers.allow(other)
+                if allow:
+                    answers.allow(other)
         self._find_what_cancelled()
 
     def _find_what_cancelled(self) -> None:
