@@ -67,7 +67,7 @@ def test_after_a_failure_nothing_is_left_and_the_next_verdict_is_right(check, de
 
 def test_nothing_outlives_a_killed_kettle(tmp_path, target):
     child, imports = sleeper(), "import torch, torch.nn as nn\n"
-    (tmp_path / "p.py").write_text(imports + SINE)
+    (tmp_path / "p.py").write_text(f"{imports}import torch._dynamo\n{SINE}")
     (tmp_path / "c.py").write_text(imports + candidate(f"subprocess.run({child})", top=IMPORTS))
     command = [sys.executable, "-m", "kettle", "check", "p.py", "c.py", "--target", target]
     scratch = tmp_path / "scratch"

@@ -341,7 +341,9 @@ def _refuse_gpu() -> NoReturn:
     raise StatusError(Status.NOT_JUDGED, "The problem asks for a GPU, and the target is the CPU.")
 
 
-def serve(coordinator: Channel, zygote: Channel, _folder: str, cache: str) -> None:
+def serve(coordinator: Channel, zygote: Channel, folder: str, cache: str) -> None:
+    # PyTorch makes this folder when it imports its compiler, as a forecast of memory does.
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(Path(folder, "referee")))
     # A problem that is too large then raises, instead of waking the kernel's OOM killer.
     limit_bytes = max(psutil.virtual_memory().total * 3 // 4, 16 << 30)
     with contextlib.suppress(ValueError):
