@@ -7,6 +7,7 @@ Each kernel becomes a folder in OUT with its problem, its candidate and `case.js
 
 import argparse
 import json
+import math
 import random
 import re
 from collections import Counter
@@ -25,6 +26,7 @@ from kettle.problems.source import ProblemSource
 
 # The site joins a solution's further files to it under such a heading.
 SIDECAR = re.compile(r"^# =+\n# ===== sidecar: ([\w.-]+) \(.*\n# =+\n", re.MULTILINE)
+SMALL_BYTES = 16 << 20
 # At its first shape this problem needs half of an H100. This is its second published one.
 SMALLER = {"06_sonic_moe_swiglu": "\nT_total, H, I, E, K = 4096, 2048, 1024, 64, 4\n"}
 
@@ -96,6 +98,19 @@ def largest_tensor_bytes(text: str) -> int | None:
     return watcher.size_bytes
 
 
+def smaller_sizes(text: str) -> str | None:
+    """Lines that make a problem small, by halving the largest size that no weight depends on."""
+    with torch.device("meta"):
+        sizes = Problem(ProblemSource(name="sampled", text=text)).free_sizes()
+    while True:
+        lines = "".join(f"\n{name} = {size}" for name, size in sizes.items())
+        if (largest_tensor_bytes(text + lines) or math.inf) <= SMALL_BYTES:
+            return lines
+        if max(sizes.values(), default=1) == 1:
+            return None
+        sizes[max(sizes, key=sizes.__getitem__)] //= 2
+
+
 def write(kernel: Kernel, size_bytes: int | None, out: Path) -> None:
     folder = out / f"{kernel.source}--{kernel.name}"
     folder.mkdir(parents=True, exist_ok=True)
@@ -103,6 +118,10 @@ def write(kernel: Kernel, size_bytes: int | None, out: Path) -> None:
         "published_correct": kernel.published_correct,
         "options": kernel.options,
         "largest_tensor_bytes": size_bytes,
+        # Level 3 has whole networks.
+        "smaller_sizes": smaller_sizes(kernel.problem)
+        if size_bytes and kernel.name.startswith(("level1", "level2"))
+        else None,
     }
     files = {"problem.py": kernel.problem, "candidate.py": kernel.candidate, **kernel.beside}
     for name, text in {**files, "case.json": json.dumps(case)}.items():

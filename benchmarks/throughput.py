@@ -9,7 +9,6 @@ timed one with its source's options, and is appended to DIR/STAGE.jsonl as it co
 import argparse
 import itertools
 import json
-import math
 import random
 import secrets
 import statistics
@@ -26,7 +25,6 @@ from pathlib import Path
 import kettle
 from kettle.record.verdict import Verdict
 
-SMALL_BYTES = 64 << 20
 KERNELBENCH = """
 import pathlib, sys, unittest.mock
 # Its package imports clients of language models, which its evaluator does not use.
@@ -61,10 +59,9 @@ class Bench:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
         # The problems of level 4 download their models.
-        found = sorted(each for each in arguments.sample.iterdir() if "level4" not in each.name)
-        random.Random(arguments.seed).shuffle(found)
-        self.kernels = [each for each in found if not each.name.startswith("cuda-l1")]
-        self.small = list(filter(is_small, found))
+        self.kernels = sorted(k for k in arguments.sample.iterdir() if "level4" not in k.name)
+        random.Random(arguments.seed).shuffle(self.kernels)
+        self.small = list(filter(can_be_small, self.kernels))
         self.rows: dict[str, list[dict]] = {}
 
     def judge(self, stage: str, kernel: Path, pool: kettle.Pool) -> Verdict:
@@ -72,11 +69,12 @@ class Bench:
         salt = secrets.token_hex(8)
         code = (kernel / "candidate.py").read_text().replace("__global__", f"/*{salt}*/__global__")
         started_s = time.monotonic()
-        problem = kettle.Source((kernel / "problem.py").read_text())
         candidate, case = kettle.Source(f"{code}\n# {salt}\n"), case_of(kernel)
+        sizes = "" if stage in ("alone", "real") else case["smaller_sizes"]
+        problem = kettle.Source((kernel / "problem.py").read_text() + sizes)
         verdict = pool.check(problem, candidate, **case["options"])
         row = {"kernel": kernel.name, "from_s": started_s, "to_s": time.monotonic()}
-        row["size_bytes"] = case["largest_tensor_bytes"]
+        row["published_correct"] = case["published_correct"]
         row["verdict"] = verdict.model_dump(mode="json")
         self.rows.setdefault(stage, []).append(row)
         with (self.arguments.out / f"{stage}.jsonl").open("a") as file:
@@ -208,16 +206,14 @@ def case_of(kernel: Path) -> dict:
     return json.loads((kernel / "case.json").read_text())
 
 
-def is_small(kernel: Path) -> bool:
-    """One operator or a few, with a CUDA kernel to build. Level 3 has whole networks."""
-    fits = (case_of(kernel)["largest_tensor_bytes"] or math.inf) <= SMALL_BYTES
-    builds = "__global__" in (kernel / "candidate.py").read_text()
-    return fits and builds and "level3" not in kernel.name
+def can_be_small(kernel: Path) -> bool:
+    """And it has a CUDA kernel to build, which is likely to get as far as the timing."""
+    case, code = case_of(kernel), (kernel / "candidate.py").read_text()
+    return case["smaller_sizes"] is not None and case["published_correct"] and "__global__" in code
 
 
 def is_built_and_timed(verdict: dict) -> bool:
-    has_failed = any(each.startswith("One build failed") for each in verdict["warnings"])
-    return bool(verdict["timing"] and verdict["extensions"]) and not has_failed
+    return bool(verdict["timing"] and verdict["extensions"])
 
 
 def device_times_us(rows: list[dict]) -> dict[str, float]:
@@ -238,7 +234,7 @@ def main() -> None:
     parser.add_argument("--alone", type=int, default=15, help="verdicts one at a time")
     parser.add_argument("--peer", type=int, default=5, help="of those, for KernelBench too")
     parser.add_argument("--compile-s", type=float, default=120, help="of the one neighbour")
-    parser.add_argument("--large", type=int, default=800_000_000, help="the other's elements")
+    parser.add_argument("--large", type=int, default=1_300_000_000, help="the other's elements")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_intermixed_args()
     chosen = arguments.stages or stages[: None if arguments.kernelbench else -1]
