@@ -29,6 +29,17 @@ def test_every_call_is_counted_and_the_extremes_are_kept(sizes):
     assert {min(sizes), max(sizes)} <= set(kept) <= set(sizes)
 
 
+def test_a_call_that_raises_takes_no_others_place():
+    model = nn.Unflatten(0, (2, -1))
+
+    def run():
+        for size in (4, 6, 7):
+            with contextlib.suppress(RuntimeError):
+                model(torch.zeros(size))
+
+    assert [each.name for each in recorded(run).calls] == ["4", "6"]
+
+
 def test_calls_beyond_the_limit_are_noted():
     model = nn.Tanh()
     live = recorded(lambda: [model(torch.zeros([1] * rank)) for rank in range(20)])

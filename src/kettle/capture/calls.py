@@ -162,10 +162,12 @@ class CallRecorder:
         key = (module, autocast, *((path, _size_class(leaf)) for path, leaf in leaves.items()))
         found, size_bytes = self._classes.get(key) or _SizeClass(module), arguments.size_bytes
         is_new = not found.by_size or not min(found.by_size) <= size_bytes <= max(found.by_size)
+        before = dict(found.by_size)
         if is_new:
             try:
                 self._keep(found, size_bytes, RecordedCall(arguments, autocast))
             except (TypeError, RuntimeError, copy.Error) as error:
+                found.by_size = before
                 missed.append(f"their arguments cannot be copied ({error})")
                 return None
         if not found.by_size:
@@ -177,7 +179,7 @@ class CallRecorder:
         def take_back() -> None:
             found.count -= 1
             if is_new:
-                found.by_size.pop(size_bytes, None)
+                found.by_size = before
             missed.append("they raised an error")
 
         return take_back
