@@ -135,6 +135,19 @@ def test_a_fault_shows_in_each_kind_of_output(end, extra, monkeypatch):
         assert all(each.error <= each.limit for each in found) == (gain < 1.01)
 
 
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_a_sparse_output_must_have_its_values_in_their_places(layout, monkeypatch):
+    def end(y, _):
+        return y[0].diag(1 if Ending.gain == 1 else -1).to_sparse(layout=layout)
+
+    model, call, original = original_of(end, None)
+    monkeypatch.setattr(Ending, "gain", 1 + 1e-6)
+    found = original.compare(call, original.anew(model, call))
+    wrong = [each.output for each in found if each.error > each.limit]
+    assert wrong == ["result.indices() of the call one"]
+
+
 def test_an_argument_is_an_output_only_if_the_call_changes_it():
     _, call, original = original_of(lambda y, _: y.tolist(), torch.zeros(8, 8))
     assert not original.has_output(call)

@@ -51,8 +51,11 @@ def _tensors_of(result: object, arguments: CallArguments) -> Outputs:
     for path, leaf in input_leaves([named]).items():
         if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc":
             found[path] = torch.from_numpy(leaf.copy())
+        elif isinstance(leaf, Tensor) and leaf.layout is torch.jagged:
+            found[path] = leaf.values()
         elif isinstance(leaf, Tensor) and leaf.layout is not torch.strided:
-            found[path] = (leaf.coalesce() if leaf.is_sparse else leaf).values()
+            sparse = leaf.to_sparse_coo().coalesce()
+            found[path], found[f"{path}.indices()"] = sparse.values(), sparse.indices()
         elif isinstance(leaf, Tensor):
             found[path] = leaf
     return {re.sub(r"^input 0\['(\w+)'\]", r"\1", path): t.cpu() for path, t in found.items()}
