@@ -237,7 +237,8 @@ class SecondLook:
         dtype: torch.dtype | None = None,
     ) -> Outputs:
         """The outputs that kept their shape. There are none if the reference fails."""
-        watchers: list[OperatorWatcher] = [perturbations.InRange(), *filter(None, [watcher])]
+        # Each sees the operators that later ones call, so the one that calls many comes first.
+        watchers: list[OperatorWatcher] = [*filter(None, [watcher]), perturbations.InRange()]
         if self._reference.may_run(EMPTY):
             watchers.insert(0, perturbations.FilledEmpties(empty_byte))
         if self._choices:
