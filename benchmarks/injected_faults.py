@@ -120,7 +120,7 @@ def smallest_caught(prepared: PreparedProblem, case: Case, seed: str) -> dict[st
         return {}
     limit = compare.Limit(prepared.reference.tolerance_for(outputs[path].dtype))
     look = SecondLook(prepared.reference, case, {path: limit})
-    list(look.first_steps(outputs)), list(look.last_steps())
+    list(look.first_steps(outputs, is_near=True)), list(look.last_steps())
     answers = look.answers[path]
 
     def is_caught(kind: str, size: float) -> bool:
