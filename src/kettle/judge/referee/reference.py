@@ -273,9 +273,11 @@ class Reference:
             versions = {path: tensor._version for path, tensor in tensors_of(given).items()}
             parameters = dict(model.named_parameters())
             seed_everything(seed)
+            if watchers:
+                # The last one is the first to see each of the reference's operators.
+                watchers[-1].before_operator = self._give_way_in_a_call
             with contextlib.ExitStack() as watching:
                 for watcher in watchers:
-                    watcher.before_operator = self._give_way_in_a_call
                     watching.enter_context(watcher)
                 result = take_step(model, replace(arguments, inputs=inputs), parameters)
             benchmark = self.problem.benchmark
