@@ -213,7 +213,8 @@ def can_be_small(kernel: Path) -> bool:
 
 
 def is_built_and_timed(verdict: dict) -> bool:
-    return bool(verdict["timing"] and verdict["extensions"])
+    has_failed = any(each.startswith("One build failed") for each in verdict["warnings"])
+    return bool(verdict["timing"] and verdict["extensions"]) and not has_failed
 
 
 def device_times_us(rows: list[dict]) -> dict[str, float]:
