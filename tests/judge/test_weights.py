@@ -1,8 +1,13 @@
 """A candidate gets the reference's weights however it holds them, and must use them."""
 
 import pytest
+import torch
 
 from kettle.judge.matching import Entry, match
+from kettle.judge.weights import WeightSource
+from kettle.problems.loading import Problem
+from kettle.problems.sizes import Sizes
+from kettle.problems.source import ProblemSource
 from tests.support.sources import candidate, problem
 
 TWO_LAYERS = problem(
@@ -210,3 +215,27 @@ def test_a_buffer_of_unit_scales_cannot_be_ignored(check):
     source = problem("x.sin() * self.weight_scale", init=init)
     assert check(source).status == "correct"
     assert check(source, candidate("x.sin()", init)).status == "incorrect"
+
+
+@pytest.mark.parametrize(
+    ("more", "seeds", "builds"),
+    [("", (0, 5), 2), ("", (0, 0), 3), ("self.noise = torch.rand(3)", (0, 5), 3)],
+)
+def test_only_unseeded_weights_are_moved_and_few_models_are_built_to_find_them(more, seeds, builds):
+    init = f"BUILT.append(1)\nself.fc = nn.Linear(3, 3)\nself.norm = nn.LayerNorm(3)\n{more}"
+    text = "import torch\nfrom torch import nn\nBUILT = []\n" + problem("x", init=init)
+    loaded = Problem(ProblemSource(name="counted", text=text))
+    source = WeightSource(loaded, torch.float32)
+    usual = source.draw(Sizes(), seeds[0], True)[0]
+    moved = source.draw(Sizes(), seeds[1], True, redraw=True)[0]
+    assert moved.redrawn == {"norm.weight", "norm.bias"}
+    assert usual.values.keys() == moved.values.keys() and ("noise" in usual.values) == bool(more)
+    assert len(loaded.module.BUILT) == builds
+
+
+def test_a_large_weight_is_filled_like_a_small_one(check):
+    wide, forward = "self.wide = nn.Linear(33, 130_000)\n", "self.wide(self.hidden(x))[..., :99]"
+    hidden = "self.hidden = nn.Linear(33, 33)\n"
+    for init in (hidden + wide, wide + hidden):
+        verdict = check(problem(forward, init=hidden + wide), candidate(forward, init))
+        assert (verdict.status, verdict.warnings) == ("correct", []), verdict.message

@@ -77,6 +77,8 @@ class WeightSource:
         self._problem = problem
         self._dtype = dtype
         self._seeded: set[str] | None = None
+        self._usual: dict[str, torch.Tensor] = {}
+        """The values under seed 0, until those under another have been compared with them."""
 
     def draw(
         self, sizes: Sizes, seed: int, training: bool, redraw: bool = False
@@ -84,10 +86,12 @@ class WeightSource:
         init_inputs, model = self._construct(sizes, seed)
         tensors = named_tensors(model)
         entries = [entry_of(name, tensor) for name, tensor in tensors.items()]
-        seeded = self._seeded_names(tensors)
-        buffers = dict(model.named_buffers()).keys()
+        parameters, buffers = dict(model.named_parameters()), dict(model.named_buffers()).keys()
+        # Parameters are shared whether they are seeded or not, and finding out builds a model.
+        must_know = redraw or tensors.keys() - parameters
+        seeded = self._seeded_names(tensors, seed) if must_know else set()
         redrawn = _redraw(tensors, seeded, buffers) if redraw else frozenset()
-        shared = seeded | redrawn | dict(model.named_parameters()).keys()
+        shared = seeded | redrawn | parameters.keys()
         by_name_only = (tensors.keys() & buffers) - shared
         shared |= by_name_only
         values = {name: t.detach().clone() for name, t in tensors.items() if name in shared}
@@ -98,6 +102,8 @@ class WeightSource:
                 values[name] = values[first_names[id(tensor)]]
                 entries.append(Entry(name, tuple(tensor.shape), (), is_literal=True))
                 by_name_only.add(name)
+        if self._seeded is None and (sizes, seed) == (Sizes(), 0):
+            self._usual = values
         spec = WeightSpec(
             init_inputs,
             seed,
@@ -119,10 +125,12 @@ class WeightSource:
         self._problem.load_weights(model)
         return pickled, model
 
-    def _seeded_names(self, tensors: dict[str, torch.Tensor]) -> set[str]:
+    def _seeded_names(self, tensors: dict[str, torch.Tensor], seed: int) -> set[str]:
         """The tensors that come out differently under another seed."""
         if self._seeded is None:
-            others = named_tensors(self._construct(Sizes(), 1)[1]) if tensors else {}
+            others, self._usual = self._usual, {}
+            if tensors and not (others and seed):
+                others = named_tensors(self._construct(Sizes(), 1)[1])
             self._seeded = {n for n, t in tensors.items() if not same_bits(t, others.get(n, t))}
         return self._seeded
 

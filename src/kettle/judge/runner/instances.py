@@ -19,6 +19,7 @@ from kettle.problems.seeding import seed_everything
 from kettle.runtime.constructing import construct, has_loading_code, shaped_like
 
 _TRANSPOSED_NAME = re.compile(r"(_t|[a-z_]T|\bwt)$|transpose")
+_LARGE_WEIGHT_BYTES = 16 << 20
 Factory = Callable[..., torch.nn.Module]
 
 
@@ -136,7 +137,9 @@ def _transposed(entries: list[Entry], reference: list[Entry]) -> dict[int, Entry
 
 
 def _holds(tensor: torch.Tensor, value: torch.Tensor) -> bool:
-    return same_bits(tensor, shaped_like(tensor, value))
+    # New memory on the host is slow to fill, and a launch on a shared GPU waits for its turn.
+    compared = tensor.to(value.device) if tensor.nbytes > _LARGE_WEIGHT_BYTES else tensor
+    return same_bits(compared, shaped_like(compared, value))
 
 
 def _marked(entry: Entry, declared: set[tuple[int, ...]]) -> Entry:
