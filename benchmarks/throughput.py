@@ -186,8 +186,9 @@ class Bench:
             phases.update(verdict["seconds"]["phases"])
         builds = [each for verdict in verdicts for each in verdict["extensions"]]
         totals_s = [verdict["seconds"]["total"] for verdict in verdicts]
+        timed_s = [verdict["seconds"]["total"] for verdict in verdicts if verdict["timing"]]
         print(
-            f"{stage}: {median_of(totals_s, 's')}",
+            f"{stage}: {median_of(totals_s, 's')}; of the timed ones, {median_of(timed_s, 's')}",
             dict(Counter(verdict["status"] for verdict in verdicts)),
             "\n  mean seconds:",
             {name: round(total / len(verdicts), 2) for name, total in phases.most_common()},
@@ -232,7 +233,7 @@ def main() -> None:
     parser.add_argument("--kernelbench", type=Path, help="a checkout of KernelBench")
     parser.add_argument("--judges", type=int, help="by default as many as `kettle.Pool` takes")
     parser.add_argument("--seconds", type=float, default=240, help="for each rate")
-    parser.add_argument("--alone", type=int, default=15, help="verdicts one at a time")
+    parser.add_argument("--alone", type=int, default=30, help="verdicts one at a time")
     parser.add_argument("--peer", type=int, default=5, help="of those, for KernelBench too")
     parser.add_argument("--compile-s", type=float, default=120, help="of the one neighbour")
     parser.add_argument("--large", type=int, default=1_300_000_000, help="the other's elements")
