@@ -44,7 +44,7 @@ class RunnerHandle:
 
     def instantiate(self, weights: Weights, name: str = "usual") -> Instance:
         packed = arena.pack(weights.spec, 0)
-        packed.write(self._reserve(packed.end))
+        packed.write(self.reserve(packed.end))
         self._target.synchronize()
         return self.runner.ask(RunnerCommands.instantiate, name, packed.pickled, self.strategy)
 
@@ -56,11 +56,22 @@ class RunnerHandle:
             self.instantiate(case.weights)
         self.instance = (reference, case.weights.spec)
 
+    def reserve(self, size_bytes: int) -> torch.Tensor:
+        if self._shared is None or len(self._shared.data) < size_bytes:
+            if size_bytes > 4 * _SPARE_ARENA_BYTES:
+                self.shrink()
+                self._target.settle()
+            self._release()
+            size_bytes = max(size_bytes + min(size_bytes, _SPARE_ARENA_BYTES), _LEAST_ARENA_BYTES)
+            self._shared = self._target.share(size_bytes)
+            self.runner.ask(RunnerCommands.attach, size_bytes, descriptor=self._shared.descriptor)
+        return self._shared.data
+
     def shrink(self) -> None:
         """The memory is free only once the runner has let go of it too."""
         if self._shared is not None and len(self._shared.data) > _LEAST_ARENA_BYTES:
             self._release()
-            self._reserve(0)
+            self.reserve(0)
 
     def rest(self, keep_instance: bool) -> None:
         self.shrink()
@@ -75,7 +86,7 @@ class RunnerHandle:
             start = packed.end + _room_bytes(case.expected) + _SPARE_OUTPUT_BYTES
             call = Call(packed.pickled, packed.end, start, case.call_seed, case.answer.state_paths)
             slots.append(Slot(arguments, packed, call))
-        memory = self._reserve(start)
+        memory = self.reserve(start)
         for slot in slots:
             slot.packed.write(memory)
         self._target.settle()
@@ -118,17 +129,6 @@ class RunnerHandle:
     @property
     def _memory(self) -> torch.Tensor:
         assert self._shared is not None
-        return self._shared.data
-
-    def _reserve(self, size_bytes: int) -> torch.Tensor:
-        if self._shared is None or len(self._shared.data) < size_bytes:
-            if size_bytes > 4 * _SPARE_ARENA_BYTES:
-                self.shrink()
-                self._target.settle()
-            self._release()
-            size_bytes = max(size_bytes + min(size_bytes, _SPARE_ARENA_BYTES), _LEAST_ARENA_BYTES)
-            self._shared = self._target.share(size_bytes)
-            self.runner.ask(RunnerCommands.attach, size_bytes, descriptor=self._shared.descriptor)
         return self._shared.data
 
     def _release(self) -> None:

@@ -34,6 +34,7 @@ from kettle.record.verdict import Baseline, Clock, Memory, Status, Times, Timing
 _ROUND_US = 5_000
 _DRAWING_US = 15_000
 _MAX_CALLS, _CHECKED = 8, 2
+_MOST_RESERVED_BYTES = 256 << 20
 _ROUNDS_TO_ACCUSE = 12
 _LONG_CALL_S = 0.2
 # A longer call is all the device's work, or has more launches than the device's queue holds.
@@ -130,6 +131,8 @@ class PairedTimer:
         if runner.kept:
             runner.usage = runner.kept.usage
             return
+        # Growing an arena waits for the driver, and later the whole device would wait too.
+        runner.handle.reserve(min(_MAX_CALLS * self._case.size_bytes, _MOST_RESERVED_BYTES))
         arguments = next(self._fresh)
         self._turn(runner, [arguments])
         # That call may have changed its inputs.
