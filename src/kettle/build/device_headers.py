@@ -76,6 +76,14 @@ def prelude(source: str) -> str:
     return "\n".join(lines) + "\n"
 
 
+def flags(source: str) -> list[str]:
+    """nvcc always includes <cmath>, whose special functions take a quarter of a small file's time.
+
+    They are host code, but bring other parts of the standard library with them.
+    """
+    return [] if "std" in words(all_tokens(source)) else ["-D_GLIBCXX_BITS_SPECFUN_H"]
+
+
 def number_formats(source: str) -> list[str]:
     """The headers of CUDA's 16-bit types, which torch's include only under nvcc."""
     used = words(all_tokens(source))

@@ -115,11 +115,12 @@ class UnitCompiler:
     def _device(self, halves: Split, host: Callable[[], ObjectFile]) -> ObjectFile:
         waits = halves.template_kernels and not host().errors
         instances = self._instances(halves, host().name) if waits else ""
-        command = self.commands.nvcc()
+        code = f"{halves.device}\n{instances}"
+        command = [*self.commands.nvcc(), *device_headers.flags(code)]
         if self.commands.toolkit.release >= _STATIC_STUBS_SINCE:
             command.append("-static-global-template-stub=false")
         blame = replace(self._blame(halves.device), removed=halves.host_only, on_device=True)
-        prelude = [device_headers.prelude(f"{halves.device}\n{instances}")]
+        prelude = [device_headers.prelude(code)]
         text = f'{halves.device}\n#line 1 "instances"\n{instances}'
         return self._compile("device", text, command, blame, prelude)
 
