@@ -10,6 +10,7 @@ import argparse
 import itertools
 import json
 import random
+import re
 import secrets
 import statistics
 import subprocess
@@ -66,8 +67,8 @@ class Bench:
 
     def judge(self, stage: str, kernel: Path, pool: kettle.Pool) -> Verdict:
         # A source that no cache has seen.
-        salt = secrets.token_hex(8)
-        code = (kernel / "candidate.py").read_text().replace("__global__", f"/*{salt}*/__global__")
+        salt, code = secrets.token_hex(8), (kernel / "candidate.py").read_text()
+        code = re.sub("__global__|torch::Tensor", rf"/*{salt}*/\g<0>", code)
         started_s = time.monotonic()
         candidate, case = kettle.Source(f"{code}\n# {salt}\n"), case_of(kernel)
         sizes = "" if stage in ("alone", "real") else case["smaller_sizes"]
