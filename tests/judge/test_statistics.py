@@ -62,6 +62,12 @@ def test_sampling_stops_on_noise_or_on_time():
     assert not FINAL.is_enough(2, True, math.inf)
 
 
+def test_a_hurry_does_not_end_sampling_on_a_few_rounds_that_disagree():
+    assert FINAL.is_enough(3, True, FINAL.budget_s / 4, hurry=True)
+    assert FINAL.is_enough(5, False, FINAL.budget_s / 4, hurry=True)
+    assert not FINAL.is_enough(4, False, 2 * FINAL.budget_s, hurry=True)
+
+
 def test_precision_is_sought_only_where_it_is_of_use():
     assert not FINAL.is_precise(ratio=1.1, noise=0.03, fixed=0.005)
     assert FINAL.is_precise(ratio=0.2, noise=0.03, fixed=0.005)

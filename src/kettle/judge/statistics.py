@@ -126,8 +126,10 @@ class Effort:
         """In a `hurry`, others are waiting for the device."""
         if precise and rounds >= self.fewest_rounds:
             return True
-        budget_s = self.budget_s * (1 if precise or rounds >= self.fewest_rounds else 3)
-        return elapsed_s >= budget_s / (4 if hurry else 1) and rounds >= 3
+        # Of so few rounds that disagree, two that were disturbed would move the median.
+        is_unsettled = not precise and rounds < self.fewest_rounds
+        share = 3 if is_unsettled else 1 / 4 if hurry else 1
+        return elapsed_s >= share * self.budget_s and rounds >= 3
 
 
 # Nobody needs to know closely by how much a kernel is under half as fast as its reference.
