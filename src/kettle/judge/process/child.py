@@ -37,6 +37,12 @@ _SETTINGS = {
 # glibc caches the scraps around an aligned block, and then the freed block is too small for the
 # next tensor of its size. Dozens of calls would each pay for new pages, at three times the cost.
 _CPU_SETTINGS = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"}
+_GPU_SETTINGS = {
+    # Most of a new context's time goes on its queues, of which each copy engine would get eight.
+    "CUDA_DEVICE_MAX_COPY_CONNECTIONS": "2",
+    # Huge pages for PyTorch's host tensors. Page faults take a third of a large model's building.
+    "THP_MEM_ALLOC_ENABLE": "1",
+}
 
 
 class Ended(Exception):
@@ -57,12 +63,12 @@ class Spawner:
         if importlib.util.find_spec("torch") is None:
             message = "PyTorch is not installed: `kettle doctor` says how to get it."
             raise StatusError(Status.NOT_JUDGED, message)
-        settings = {**_SETTINGS, **(_CPU_SETTINGS if on_cpu else {}), **on_gpu(gpu)}
+        defaults = _CPU_SETTINGS if on_cpu else _GPU_SETTINGS
         ours, theirs = socket.socketpair()
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "kettle.judge.process.zygote", str(theirs.fileno())],
-                env={**clean_environment(os.environ), **settings},
+                env={**defaults, **clean_environment(os.environ), **_SETTINGS, **on_gpu(gpu)},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
