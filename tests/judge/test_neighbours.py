@@ -72,8 +72,10 @@ def test_a_candidate_that_fails_to_load_does_not_wait_for_the_device(take_up):
     judge = take_up(SINE)
     broken = Candidate(code="raise ValueError('no')\nclass ModelNew: pass")
     with ThreadPoolExecutor(1) as pool, device_lock.hold(judge.device, alone=True):
-        verdict = pool.submit(judge.check, broken, CheckRequest(seed=1, timing=True)).result(120)
-    assert verdict.status == "runtime_error"
+        # By the last one, the spare runner was started during this timing.
+        for _ in range(3):
+            pending = pool.submit(judge.check, broken, CheckRequest(seed=1, timing=True))
+            assert pending.result(120).status == "runtime_error"
 
 
 def test_the_phases_add_up_to_the_total(check):

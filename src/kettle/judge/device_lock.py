@@ -1,7 +1,8 @@
 """Turns on a device, across all of the machine's kettle processes.
 
 Correctness work shares a device, and timing has it alone. A sharer gives way between its steps, so
-one who wants to time does not wait for the end of anyone's trials.
+one who wants to time does not wait for the end of anyone's trials. A new context holds up every
+other's launches now and then, so contexts are made between timings.
 """
 
 import contextlib
@@ -18,19 +19,23 @@ from kettle.record.device import Device
 
 # How long a turn lasts at least. Without it, nobody would get anything done between two changes.
 _SHORT_TURN_S, _LONG_TURN_S = 0.03, 1.0
+_POLL_S = 0.005
 
 _gpu_inodes: set[int] = set()
 """Of the lock files."""
 
 
 class _Turn:
-    def __init__(self, device: Device, alone: bool, use: int, gate: int) -> None:
-        self.device, self.alone, self._use, self._gate = device, alone, use, gate
+    def __init__(self, alone: bool, use: int, gate: int, contexts: int) -> None:
+        self.alone, self._use, self._gate, self._contexts = alone, use, gate, contexts
         self._since = 0.0
 
     def take(self) -> None:
-        # Everyone passes this gate, so a stream of sharers cannot starve one who waits there.
         with phase("waiting"):
+            if self.alone:
+                # This comes first, so that the sharers work on until a context is finished.
+                fcntl.flock(self._contexts, fcntl.LOCK_SH)
+            # Everyone passes this gate, so a stream of sharers cannot starve one who waits there.
             fcntl.flock(self._gate, fcntl.LOCK_EX)
             try:
                 fcntl.flock(self._use, fcntl.LOCK_EX if self.alone else fcntl.LOCK_SH)
@@ -40,6 +45,7 @@ class _Turn:
 
     def leave(self) -> None:
         fcntl.flock(self._use, fcntl.LOCK_UN)
+        fcntl.flock(self._contexts, fcntl.LOCK_UN)
 
     def is_wanted(self) -> bool:
         return self.is_wanted_after(_LONG_TURN_S if self.alone else _SHORT_TURN_S)
@@ -61,8 +67,13 @@ _held = _Held()
 @contextlib.contextmanager
 def hold(device: Device, alone: bool = False) -> Iterator[None]:
     """Within another hold of this thread, it takes that one's place for the while."""
-    with released(), lock_file(device, "use") as use, lock_file(device, "gate") as gate:
-        turn = _Turn(device, alone, use, gate)
+    with (
+        released(),
+        lock_file(device.identity, "use") as use,
+        lock_file(device.identity, "gate") as gate,
+        lock_file(device.identity, "contexts") as contexts,
+    ):
+        turn = _Turn(alone, use, gate, contexts)
         turn.take()
         if device.target == "cuda":
             _gpu_inodes.add(os.fstat(use).st_ino)
@@ -85,6 +96,18 @@ def released() -> Iterator[None]:
         if turn:
             turn.take()
         _held.turn = turn
+
+
+@contextlib.contextmanager
+def between_timings(identity: str, is_needed: Callable[[float], bool]) -> Iterator[None]:
+    """For making a context. Once that is needed, it goes ahead even during a timing.
+
+    `is_needed` is given the seconds that it should wait for that.
+    """
+    with lock_file(identity, "contexts") as contexts:
+        while not (_try_lock(contexts, fcntl.LOCK_EX) or is_needed(_POLL_S)):
+            pass
+        yield
 
 
 def is_shared() -> bool:
@@ -116,7 +139,7 @@ def give_way(finish: Callable[[], None], even_alone: bool = False) -> None:
 
 def is_open(device: Device) -> bool:
     """Whether a sharer would be let in at once."""
-    with lock_file(device, "use") as use, lock_file(device, "gate") as gate:
+    with lock_file(device.identity, "use") as use, lock_file(device.identity, "gate") as gate:
         return not (is_locked(gate) or is_locked(use))
 
 
@@ -133,18 +156,23 @@ def gpu_sharers() -> int:
 
 def is_locked(descriptor: int) -> bool:
     """Whether another holds this file's lock alone."""
+    if is_free := _try_lock(descriptor, fcntl.LOCK_SH):
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+    return not is_free
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
-        return True
-    fcntl.flock(descriptor, fcntl.LOCK_UN)
-    return False
+        return False
+    return True
 
 
 @contextlib.contextmanager
-def lock_file(device: Device, purpose: str) -> Iterator[int]:
+def lock_file(identity: str, purpose: str) -> Iterator[int]:
     # Not under TMPDIR, which differs from user to user.
-    path = f"/tmp/kettle-{device.identity}.{purpose}.lock"
+    path = f"/tmp/kettle-{identity}.{purpose}.lock"
     try:
         # Linux refuses O_CREAT on another user's file in /tmp, even where the file exists.
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)

@@ -136,7 +136,7 @@ class MemoryClaim:
     @contextlib.contextmanager
     def _ledger(self, is_new: bool = False) -> Iterator[list[_Entry]]:
         """The others' entries, which stay as they are within the block."""
-        with lock_file(self._device, "claims") as lock:
+        with lock_file(self._device.identity, "claims") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             paths = [] if is_new else [p for p in self._folder.iterdir() if str(p) != self._path]
             others = [entry for entry in map(_read, paths) if entry]

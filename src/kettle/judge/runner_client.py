@@ -100,6 +100,9 @@ class RunnerClient:
 
     def _started(self) -> Started:
         try:
+            # One that has died is found out below, where its last words are read.
+            with contextlib.suppress(Ended):
+                self.child.send("needed")
             reply = Reply.model_validate_json(self.child.receive(_START_TIMEOUT_S))
         except (Ended, TimeoutError) as error:
             self.child.end()

@@ -47,6 +47,8 @@ class RunnerFactory:
     options: JudgeOptions
     target: TargetName
     arch: str
+    identity: str | None = None
+    """Of the device. Runners that only build have none."""
     spare: Spare | None = None
     is_busy: Callable[[], bool] = lambda: False
     """Whether the device still has another process's work to do."""
@@ -68,6 +70,7 @@ class RunnerFactory:
         return {
             "for_reference": for_reference,
             "target": self.target,
+            "identity": self.identity,
             "build_only": build_only,
             "tf32": self.options.precision == "tf32",
             "memory_bytes": self.options.memory_bytes,

@@ -212,6 +212,7 @@ class Referee(RefereeCommands):
             options,
             device.target,
             _arch(device),
+            device.identity,
             self._spare,
             lambda: target.asynchronous and target.is_busy(),
             target.synchronize,

@@ -10,6 +10,7 @@ import torch
 
 from kettle.build.builder import BuildResult
 from kettle.build.spec import ExtensionSpec
+from kettle.judge.device_lock import between_timings
 from kettle.judge.extensions import Extensions
 from kettle.judge.messages import Reply, Started
 from kettle.judge.process.channel import Channel
@@ -27,6 +28,7 @@ def serve(
     for_reference: bool,
     with_triton: bool,
     target: str,
+    identity: str | None,
     build_only: bool,
     memory_bytes: int,
     tf32: bool,
@@ -34,7 +36,10 @@ def serve(
     on_cpu = target == "cpu"
     # What torch.compile makes of a reference is kept for all of the judge's verdicts.
     scratch = Path(folder, "reference") if for_reference else Path(tempfile.mkdtemp(dir=folder))
-    guards = _enter(scratch, on_cpu, memory_bytes)
+    with between_timings(identity, channel.has_input) if identity else contextlib.nullcontext():
+        guards = _enter(scratch, on_cpu, memory_bytes)
+        device = open_target("cpu" if build_only else target, tf32)
+        device.check()
 
     def answer(reply: Reply) -> None:
         channel.send(reply.model_dump_json().encode())
@@ -49,11 +54,11 @@ def serve(
         answer(Reply(interpreting=True))
         channel.receive()
 
-    device = open_target("cpu" if build_only else target, tf32)
-    device.check()
     session = ProbingSession(device, Extensions(build, count_calls=on_cpu), on_cpu, interpreting)
     if with_triton:
         _start_triton()
+    # The first message says only that this runner is needed.
+    channel.receive()
     answer(Reply(result=Started(guards=guards, folder=str(scratch))))
     while True:
         command, args, kwargs = pickle.loads(channel.receive())
