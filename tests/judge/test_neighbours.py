@@ -138,3 +138,17 @@ def test_only_the_same_source_finds_what_a_runner_left(check):
     first, other = (candidate(forward, top=top) for forward in ("x.sin()", "torch.sin(x)"))
     outputs = [check(SINE, code).output.strip() for code in (first, first, other, first)]
     assert outputs == ["found False", "found True", "found False", "found False"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("target", ["cuda"])
+def test_a_reference_that_was_made_ready_during_the_load_is_timed_like_any(check):
+    source = problem(
+        "for _ in range(1000): x = x + 0\nself.fc(x)", init="self.fc = nn.Linear(33, 9)"
+    )
+    slow_import = candidate(
+        "self.fc(x)", "self.fc = nn.Linear(33, 9)", top="import time\ntime.sleep(8)"
+    )
+    verdict = check(source, slow_import, timing=True)
+    assert (verdict.status, verdict.warnings) == ("correct", []), verdict.message
+    assert verdict.timing.speedup > 10

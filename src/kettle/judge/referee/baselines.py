@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Iterator
 
 from kettle.judge import device_lock
 from kettle.judge.candidate import Candidate
@@ -44,6 +45,22 @@ class KeptReference:
             self._source = self._handle.instance = None
             self._handle.runner.ask(RunnerCommands.load_reference, source, EAGER)
             self._source = source
+
+    def preparation(self, factory: RunnerFactory, prepared: PreparedProblem) -> Iterator[None]:
+        """What the timing would do first. The device must be held for each step."""
+        if prepared.is_large:
+            return
+        handle = self.start(factory)
+        handle.runner.limit.reset(REFERENCE_TIMEOUT_S)
+        try:
+            self.load(prepared.source)
+            handle.set_up(prepared.reference, prepared.specimen)
+            yield
+            # Libraries choose and load their kernels at the first call.
+            handle.runner.ask(RunnerCommands.run, [handle.call_for(prepared.specimen)])
+        except StatusError:
+            # The timing starts another runner, and reports the fault if it is still there.
+            self.close()
 
     def rest(self, keep_instance: bool = True) -> None:
         """Give back the memory of a verdict's inputs and outputs."""

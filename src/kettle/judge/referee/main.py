@@ -145,13 +145,15 @@ class Referee(RefereeCommands):
     def check(self, candidate: Candidate, request: CheckRequest, options: JudgeOptions) -> Verdict:
         stopwatch, problem = Stopwatch(), self._problem
         self._builder.keep_only(problem.source.text)
+        factory = self._factory(options)
+        ahead = [self._eager.preparation(factory, problem.first)] if request.timing else []
         # The candidate may never run, so only a GPU that has nothing else to do works ahead.
         meanwhile = (
-            problem.preparation(request.seed, request.profile, self._has_room)
+            problem.preparation(request.seed, request.profile, self._has_room, *ahead)
             if self._claim and not self._claim.has_company(working=True)
             else iter(())
         )
-        evaluation = Evaluation(problem, self._factory(options), self._eager, candidate, request)
+        evaluation = Evaluation(problem, factory, self._eager, candidate, request)
         try:
             verdict = evaluation.run(meanwhile, self._make_room)
         finally:

@@ -60,20 +60,24 @@ class WarmProblem:
             self.reference_profile.close()
 
     def preparation(
-        self, seed: int, with_profile: bool, has_room: Callable[[], bool]
+        self, seed: int, with_profile: bool, has_room: Callable[[], bool], *more: Iterator[None]
     ) -> Iterator[None]:
-        """Work that may be put down after any step. It starts none that would have to wait."""
+        """Work that may be put down after any step. It starts none that would have to wait.
+
+        `more` are further steps on the first workload.
+        """
         first, *others = self.workloads
         stages = [(first, first.prepare(seed)), (first, self.linters[first].steps())]
-        for each, steps in [*stages, *((each, _at_once(self.linters[each])) for each in others)]:
-            more = True
-            while more:
+        stages += [(each, _at_once(self.linters[each])) for each in others]
+        for each, steps in [*stages, *((first, steps) for steps in more)]:
+            goes_on = True
+            while goes_on:
                 if not has_room():
                     return
                 if device_lock.is_open(each.device):
                     with device_lock.hold(each.device), phase("reference"):
                         with each.in_use():
-                            more = next(steps, False) is None
+                            goes_on = next(steps, False) is None
                         each.target.settle()
                 else:
                     time.sleep(_POLL_S)
