@@ -76,35 +76,33 @@ def test_host_work_does_not_hold_the_device(device):
         assert not device_lock.is_open(device)
 
 
-def test_a_context_waits_for_a_timing_to_end_unless_it_is_needed(device):
+def test_a_context_waits_while_another_minds_unless_it_is_needed(device):
     made, needed = threading.Event(), threading.Event()
 
     def make():
-        with device_lock.between_timings(device.identity, needed.wait):
+        with device_lock.making_context(device.identity, needed.wait):
             made.set()
 
-    with hold(device, alone=True):
+    with device_lock.without_new_contexts(device):
         threading.Thread(target=make).start()
         assert not made.wait(0.2)
-        with device_lock.released():
-            assert made.wait(30)
-        made.clear()
+    assert made.wait(30)
+    made.clear()
+    with device_lock.without_new_contexts(device):
         threading.Thread(target=make).start()
         assert not made.wait(0.2)
         needed.set()
         assert made.wait(30)
 
 
-def test_a_timing_waits_for_a_context_and_sharers_work_on_meanwhile(device):
+def test_one_who_minds_waits_for_a_context_that_is_being_made(device):
     timed = threading.Event()
 
-    def time_alone():
-        with hold(device, alone=True):
+    def time_long_calls():
+        with device_lock.without_new_contexts(device):
             timed.set()
 
-    with device_lock.between_timings(device.identity, lambda _: False):
-        threading.Thread(target=time_alone).start()
+    with device_lock.making_context(device.identity, lambda _: False):
+        threading.Thread(target=time_long_calls).start()
         assert not timed.wait(0.2)
-        with hold(device):
-            assert not device_lock.has_queue()
     assert timed.wait(30)

@@ -1,7 +1,7 @@
 """Verdicts beside each other, and one after another in the same processes."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -71,11 +71,27 @@ def test_timing_does_not_wait_for_the_end_of_a_watched_reference(take_up, tmp_pa
 def test_a_candidate_that_fails_to_load_does_not_wait_for_the_device(take_up):
     judge = take_up(SINE)
     broken = Candidate(code="raise ValueError('no')\nclass ModelNew: pass")
-    with ThreadPoolExecutor(1) as pool, device_lock.hold(judge.device, alone=True):
+    with (
+        ThreadPoolExecutor(1) as pool,
+        device_lock.hold(judge.device, alone=True),
+        device_lock.without_new_contexts(judge.device),
+    ):
         # By the last one, the spare runner was started during this timing.
         for _ in range(3):
             pending = pool.submit(judge.check, broken, CheckRequest(seed=1, timing=True))
             assert pending.result(120).status == "runtime_error"
+
+
+@pytest.mark.slow
+def test_the_timing_of_long_calls_waits_for_a_new_context(take_up):
+    source = "import time\n" + problem("time.sleep(0.005)\nx.sin()")
+    judge, code = take_up(source), Candidate(code=f"{IMPORTS}{source}ModelNew = Model")
+    assert judge.check(code, CheckRequest(seed=1, timing=True)).timing
+    with ThreadPoolExecutor(1) as pool:
+        with device_lock.making_context(judge.device.identity, lambda _: False):
+            pending = pool.submit(judge.check, code, CheckRequest(seed=1, timing=True))
+            assert not wait([pending], 3).done
+        assert pending.result().timing
 
 
 def test_the_phases_add_up_to_the_total(check):

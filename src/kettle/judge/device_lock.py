@@ -1,8 +1,7 @@
 """Turns on a device, across all of the machine's kettle processes.
 
 Correctness work shares a device, and timing has it alone. A sharer gives way between its steps, so
-one who wants to time does not wait for the end of anyone's trials. A new context holds up every
-other's launches now and then, so contexts are made between timings.
+one who wants to time does not wait for the end of anyone's trials.
 """
 
 import contextlib
@@ -26,16 +25,13 @@ _gpu_inodes: set[int] = set()
 
 
 class _Turn:
-    def __init__(self, alone: bool, use: int, gate: int, contexts: int) -> None:
-        self.alone, self._use, self._gate, self._contexts = alone, use, gate, contexts
+    def __init__(self, alone: bool, use: int, gate: int) -> None:
+        self.alone, self._use, self._gate = alone, use, gate
         self._since = 0.0
 
     def take(self) -> None:
+        # Everyone passes this gate, so a stream of sharers cannot starve one who waits there.
         with phase("waiting"):
-            if self.alone:
-                # This comes first, so that the sharers work on until a context is finished.
-                fcntl.flock(self._contexts, fcntl.LOCK_SH)
-            # Everyone passes this gate, so a stream of sharers cannot starve one who waits there.
             fcntl.flock(self._gate, fcntl.LOCK_EX)
             try:
                 fcntl.flock(self._use, fcntl.LOCK_EX if self.alone else fcntl.LOCK_SH)
@@ -45,7 +41,6 @@ class _Turn:
 
     def leave(self) -> None:
         fcntl.flock(self._use, fcntl.LOCK_UN)
-        fcntl.flock(self._contexts, fcntl.LOCK_UN)
 
     def is_wanted(self) -> bool:
         return self.is_wanted_after(_LONG_TURN_S if self.alone else _SHORT_TURN_S)
@@ -71,9 +66,8 @@ def hold(device: Device, alone: bool = False) -> Iterator[None]:
         released(),
         lock_file(device.identity, "use") as use,
         lock_file(device.identity, "gate") as gate,
-        lock_file(device.identity, "contexts") as contexts,
     ):
-        turn = _Turn(alone, use, gate, contexts)
+        turn = _Turn(alone, use, gate)
         turn.take()
         if device.target == "cuda":
             _gpu_inodes.add(os.fstat(use).st_ino)
@@ -99,11 +93,17 @@ def released() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def between_timings(identity: str, is_needed: Callable[[float], bool]) -> Iterator[None]:
-    """For making a context. Once that is needed, it goes ahead even during a timing.
+def without_new_contexts(device: Device) -> Iterator[None]:
+    """Making one stalls every other context many times, for a millisecond or so each time."""
+    with lock_file(device.identity, "contexts") as contexts:
+        with phase("waiting"):
+            fcntl.flock(contexts, fcntl.LOCK_SH)
+        yield
 
-    `is_needed` is given the seconds that it should wait for that.
-    """
+
+@contextlib.contextmanager
+def making_context(identity: str, is_needed: Callable[[float], bool]) -> Iterator[None]:
+    """Waits until nobody minds, or until `is_needed`, which is given the seconds to wait for it."""
     with lock_file(identity, "contexts") as contexts:
         while not (_try_lock(contexts, fcntl.LOCK_EX) or is_needed(_POLL_S)):
             pass

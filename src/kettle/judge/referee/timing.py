@@ -33,7 +33,7 @@ from kettle.record.verdict import Baseline, Clock, Memory, Status, Times, Timing
 
 _ROUND_US = 5_000
 _DRAWING_US = 15_000
-_MAX_CALLS, _CHECKED = 8, 2
+_MAX_CALLS, _FEW_CALLS, _CHECKED = 8, 2, 2
 _MOST_RESERVED_BYTES = 256 << 20
 _ROUNDS_TO_ACCUSE = 12
 _LONG_CALL_S = 0.2
@@ -161,9 +161,13 @@ class PairedTimer:
         self, candidate: TimedRunner, references: dict[str, TimedRunner], effort: Effort
     ) -> None:
         """`references` starts with the eager one. Sets the timing and the memory."""
-        self._choose_calls([candidate, *references.values()])
+        self._choose_calls(runners := [candidate, *references.values()])
         self._lead_stretch = self._prepared.target.lead_stretch()
-        disturbed = self._sample(candidate, list(references.values()), effort)
+        with contextlib.ExitStack() as quiet:
+            # A turn of many short calls has a median that passes over a stall.
+            if min(each.calls for each in runners) <= _FEW_CALLS:
+                quiet.enter_context(device_lock.without_new_contexts(self._prepared.device))
+            disturbed = self._sample(candidate, list(references.values()), effort)
         kept = {clock: self._believable(candidate, clock, disturbed) for clock in self._clocks}
         times = candidate.times(kept)
         floor_us = self._floor_us(candidate.written_bytes, times)

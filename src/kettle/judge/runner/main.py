@@ -10,7 +10,7 @@ import torch
 
 from kettle.build.builder import BuildResult
 from kettle.build.spec import ExtensionSpec
-from kettle.judge.device_lock import between_timings
+from kettle.judge.device_lock import making_context
 from kettle.judge.extensions import Extensions
 from kettle.judge.messages import Reply, Started
 from kettle.judge.process.channel import Channel
@@ -36,7 +36,7 @@ def serve(
     on_cpu = target == "cpu"
     # What torch.compile makes of a reference is kept for all of the judge's verdicts.
     scratch = Path(folder, "reference") if for_reference else Path(tempfile.mkdtemp(dir=folder))
-    with between_timings(identity, channel.has_input) if identity else contextlib.nullcontext():
+    with making_context(identity, channel.has_input) if identity else contextlib.nullcontext():
         guards = _enter(scratch, on_cpu, memory_bytes)
         device = open_target("cpu" if build_only else target, tf32)
         device.check()
