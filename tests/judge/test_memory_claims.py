@@ -41,6 +41,16 @@ def waiting(device, need_gb):
     return claim, admitted
 
 
+def test_only_those_who_work_or_wait_count_as_at_work(device):
+    claim, resting = working(device, 50), working(device, 1)
+    resting.rest(0)
+    assert (claim.has_company(), claim.others_at_work()) == (True, 0)
+    _, admitted = waiting(device, 50)
+    assert (claim.others_at_work(), resting.others_at_work()) == (1, 2)
+    claim.rest(0)
+    assert admitted.wait(30)
+
+
 def test_work_waits_for_its_memory_and_small_work_passes_it(device):
     first = working(device, 50)
     _, admitted = waiting(device, 50)

@@ -1,11 +1,12 @@
 import math
 import random
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kettle.judge.referee.timing import TimedRunner, paired_speedup
+from kettle.judge.referee.timed_runner import TimedRunner, paired_speedup
 from kettle.judge.statistics import FINAL, Round, sampling_noise, speedup, summarise
 
 
@@ -66,6 +67,14 @@ def test_a_hurry_does_not_end_sampling_on_a_few_rounds_that_disagree():
     assert FINAL.is_enough(3, True, FINAL.budget_s / 4, hurry=True)
     assert FINAL.is_enough(5, False, FINAL.budget_s / 4, hurry=True)
     assert not FINAL.is_enough(4, False, 2 * FINAL.budget_s, hurry=True)
+
+
+@pytest.mark.parametrize(("rivals", "share"), [(0, 1), (1, 1), (2, 1 / 2), (15, 1 / 4)])
+def test_the_budget_is_divided_among_rivals_only_while_one_waits(rivals, share):
+    effort, spent_s = replace(FINAL, rivals=rivals), share * FINAL.budget_s
+    assert effort.is_enough(9, False, spent_s, hurry=True)
+    assert not effort.is_enough(9, False, 0.9 * spent_s, hurry=True)
+    assert not effort.is_enough(9, False, 0.9 * FINAL.budget_s)
 
 
 def test_precision_is_sought_only_where_it_is_of_use():

@@ -104,9 +104,13 @@ class MemoryClaim:
                 self._leave_if_needed(others, time.time())
         return False
 
-    def has_company(self, working: bool = False) -> bool:
+    def has_company(self) -> bool:
         with self._ledger() as others:
-            return any(each.state != "idle" or not working for each in others)
+            return bool(others)
+
+    def others_at_work(self) -> int:
+        with self._ledger() as others:
+            return sum(each.state != "idle" for each in others)
 
     def _with_base(self, need_bytes: int) -> int:
         beyond_bytes = max(need_bytes - int(self.base_bytes * _SMALL_SHARE), 0)

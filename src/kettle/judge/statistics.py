@@ -17,6 +17,7 @@ _MEDIAN_PENALTY = 1.25
 _HOST_SPREAD, _DEVICE_SPREAD = 0.03, 0.002
 # The same in microseconds, which matters for the device's time of a very short kernel.
 _EVENT_SPREAD_US = 0.1
+_MOST_RIVALS = 4
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,8 @@ class Effort:
     noise_target: float
     budget_s: float
     fewest_rounds: int = 5
+    rivals: int = _MOST_RIVALS
+    """The other judges at work, among whom the budget is divided while one of them waits."""
 
     def is_precise(self, ratio: float, noise: float, fixed: float) -> bool:
         """`fixed` is the part of the interval that more samples would not narrow."""
@@ -128,7 +131,7 @@ class Effort:
             return True
         # Of so few rounds that disagree, two that were disturbed would move the median.
         is_unsettled = not precise and rounds < self.fewest_rounds
-        share = 3 if is_unsettled else 1 / 4 if hurry else 1
+        share = 3 if is_unsettled else 1 / min(max(self.rivals, 1), _MOST_RIVALS) if hurry else 1
         return elapsed_s >= share * self.budget_s and rounds >= 3
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from kettle.judge import device_lock, statistics
+from kettle.judge import device_lock
 from kettle.judge.candidate import Candidate
 from kettle.judge.languages import imported_by
 from kettle.judge.messages import TamperCheck
@@ -17,12 +17,14 @@ from kettle.judge.referee.correctness import Trials
 from kettle.judge.referee.findings import Findings
 from kettle.judge.referee.prepared_problem import PreparedProblem
 from kettle.judge.referee.runner_handle import RunnerHandle
-from kettle.judge.referee.timing import PairedTimer, TimedRunner
+from kettle.judge.referee.timed_runner import TimedRunner
+from kettle.judge.referee.timing import PairedTimer
 from kettle.judge.referee.trials import Values
 from kettle.judge.referee.warm_problem import WarmProblem
 from kettle.judge.runner_client import RunnerClient
 from kettle.judge.runner_commands import RunnerCommands
 from kettle.judge.runner_factory import RunnerFactory
+from kettle.judge.statistics import Effort
 from kettle.judge.stopwatch import phase
 from kettle.judge.verdicts import make_verdict
 from kettle.record.errors import StatusError
@@ -62,7 +64,9 @@ class Evaluation:
         eager: KeptReference,
         candidate: Candidate,
         request: CheckRequest,
+        effort: Callable[[], Effort],
     ) -> None:
+        """`effort` is asked as each timing begins."""
         workloads = problem.workloads
         self._problem = problem
         self._prepared = problem.first
@@ -72,6 +76,7 @@ class Evaluation:
         self._options = factory.options
         self._candidate = candidate
         self._request = request
+        self._effort = effort
         self._findings = Findings()
         """Only the warnings that belong to no workload."""
         self._handles = contextlib.ExitStack()
@@ -286,9 +291,8 @@ class Evaluation:
                     if name == EAGER:
                         raise
                     run.findings.warn(f"The {name} baseline is absent. {error}")
-        effort = statistics.FINAL if request.final else statistics.QUICK
         with device_lock.hold(prepared.device, alone=True):
-            timer.measure(candidate, runners, effort)
+            timer.measure(candidate, runners, self._effort())
         for name, timed in runners.items():
             if timed.fault:
                 run.findings.warn(f"The {name} baseline is absent. {timed.fault}")

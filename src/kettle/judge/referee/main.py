@@ -7,6 +7,7 @@ import os
 import pickle
 import resource
 import traceback
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -38,6 +39,7 @@ from kettle.judge.referee.screening import screen
 from kettle.judge.referee.warm_problem import WarmProblem
 from kettle.judge.runner_factory import RunnerFactory, Spare
 from kettle.judge.standalone_job import RecordingBuilder, Staging
+from kettle.judge.statistics import FINAL, QUICK, Effort
 from kettle.judge.stopwatch import Stopwatch, phase
 from kettle.problems.loading import is_out_of_memory
 from kettle.problems.self_contained import is_self_contained
@@ -150,10 +152,11 @@ class Referee(RefereeCommands):
         # The candidate may never run, so only a GPU that has nothing else to do works ahead.
         meanwhile = (
             problem.preparation(request.seed, request.profile, self._has_room, *ahead)
-            if self._claim and not self._claim.has_company(working=True)
+            if self._claim and not self._claim.others_at_work()
             else iter(())
         )
-        evaluation = Evaluation(problem, factory, self._eager, candidate, request)
+        effort = functools.partial(self._effort, request.final)
+        evaluation = Evaluation(problem, factory, self._eager, candidate, request, effort)
         try:
             verdict = evaluation.run(meanwhile, self._make_room)
         finally:
@@ -266,6 +269,10 @@ class Referee(RefereeCommands):
                 self._target.check()
             self._is_using_memory = True
         return True
+
+    def _effort(self, final: bool) -> Effort:
+        effort = FINAL if final else QUICK
+        return replace(effort, rivals=self._claim.others_at_work()) if self._claim else effort
 
     def _has_room(self) -> bool:
         return self._make_room(wait=False)

@@ -8,7 +8,7 @@ from kettle.judge.messages import Call
 from kettle.judge.referee.prepared_problem import PreparedProblem
 from kettle.judge.referee.reference import REFERENCE_TIMEOUT_S, Case
 from kettle.judge.referee.runner_handle import RunnerHandle
-from kettle.judge.referee.timing import KeptTimes
+from kettle.judge.referee.timed_runner import KeptTimes
 from kettle.judge.runner_client import RunnerClient
 from kettle.judge.runner_commands import RunnerCommands
 from kettle.judge.runner_factory import RunnerFactory

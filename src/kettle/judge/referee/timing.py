@@ -7,18 +7,25 @@ import random
 import statistics as stats
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import psutil
 import torch
 
-from kettle.judge import device_lock, statistics
+from kettle.judge import device_lock
 from kettle.judge.dtypes import same_bits
 from kettle.judge.messages import Output, Usage
 from kettle.judge.referee.correctness import Trials, results_of
 from kettle.judge.referee.findings import Findings
 from kettle.judge.referee.prepared_problem import PreparedProblem
-from kettle.judge.referee.runner_handle import RunnerHandle, Slot
+from kettle.judge.referee.runner_handle import Slot
+from kettle.judge.referee.timed_runner import (
+    MOST_QUEUED_US,
+    Chosen,
+    TimedRunner,
+    is_precise,
+    paired_speedup,
+)
 from kettle.judge.referee.trials import Values, centre_trial
 from kettle.judge.referee.values import holds_measurements, with_values
 from kettle.judge.runner_commands import RunnerCommands
@@ -37,70 +44,11 @@ _MAX_CALLS, _FEW_CALLS, _CHECKED = 8, 2, 2
 _MOST_RESERVED_BYTES = 256 << 20
 _ROUNDS_TO_ACCUSE = 12
 _LONG_CALL_S = 0.2
-# A longer call is all the device's work, or has more launches than the device's queue holds.
-_MOST_QUEUED_US = 20_000
-
-Chosen = dict[Clock, list[int]]
-"""The numbers of some rounds on each clock."""
-
-
-@dataclass(frozen=True)
-class KeptTimes:
-    rounds: list[Round]
-    usage: Usage
-
-
-@dataclass(eq=False)
-class TimedRunner:
-    handle: RunnerHandle
-    precision: str
-    kept: KeptTimes | None = None
-    """Earlier times, which stand in for this runner's turns for as long as they last."""
-    trials: Trials | None = None
-    """For code that is not the problem's own, whose timed results are checked."""
-    may_fail: bool = False
-    fault: StatusError | None = None
-    calls: int = 1
-    written_bytes: int = 0
-    launch_us: float = 0.0
-    """The host's time to enqueue a call, in the last turn."""
-    usage: Usage = field(default_factory=lambda: Usage(peak_bytes=None))
-    is_long: bool = False
-    """Whether a call took so long beside other work that one more to warm it up is not worth it."""
-    rounds: dict[Clock, list[Round]] = field(default_factory=lambda: {"latency": [], "device": []})
-    claimed: dict[Clock, list[Round]] = field(default_factory=dict)
-    """The runner's own times, on each clock whose `rounds` the referee has corrected."""
-
-    @property
-    def is_queued(self) -> bool:
-        """Whether it has turns of their own for the device's clock."""
-        return self.rounds["latency"][0].median_us < _MOST_QUEUED_US
-
-    def times(self, numbers: Chosen | None = None) -> Times:
-        chosen = {
-            clock: [rounds[n] for n in numbers[clock]] if rounds and numbers else rounds
-            for clock, rounds in self.rounds.items()
-        }
-        return statistics.summarise(chosen["latency"], chosen["device"], self.precision)
-
-
-def paired_speedup(
-    candidate: TimedRunner, other: TimedRunner, kept: Chosen, clock: Clock
-) -> tuple[float, tuple[float, float]]:
-    sides = ([each.rounds[clock][n] for n in kept[clock]] for each in (candidate, other))
-    noise = statistics.sampling_noise(*sides)
-    ratio, (low, high) = statistics.speedup(candidate.times(kept), other.times(kept), noise, clock)
-    if clock in candidate.claimed:
-        # A busy machine delays the referee's clock, so the runner's may be the true one.
-        as_claimed = replace(candidate, rounds=candidate.rounds | candidate.claimed, claimed={})
-        _, (_, claimed_high) = paired_speedup(as_claimed, other, kept, clock)
-        high = max(high, claimed_high)
-    return ratio, (low, high)
 
 
 def lead_for(launch_us: float) -> float:
     """Long enough for the host to enqueue a call, and the events around it."""
-    return min(1.5 * launch_us, _MOST_QUEUED_US) + 150
+    return min(1.5 * launch_us, MOST_QUEUED_US) + 150
 
 
 class PairedTimer:
@@ -205,25 +153,33 @@ class PairedTimer:
     ) -> set[int]:
         """Returns the rounds in which another process used the device."""
         target, limit = self._prepared.target, candidate.handle.runner.limit
-        elapsed_s, disturbed, throttled = 0.0, set(), set()
+        elapsed_s, disturbed, throttled, clocks = 0.0, set(), set(), self._clocks
         for number in itertools.count():
             device_lock.give_way(target.synchronize, even_alone=True)
             started, left_s = time.perf_counter(), limit.left_s
             if target.is_busy():
                 disturbed.add(number)
-            self._round(candidate, references, turned=number % 2 == 0)
+            self._round(candidate, references, clocks, turned=number % 2 == 0)
             references = [each for each in references if not each.fault]
             throttled.update(target.throttling())
             elapsed_s += time.perf_counter() - started
             if number == 0:
                 continue
-            precise = all(self._is_precise(candidate, each, effort) for each in references)
+            rough = {
+                clock
+                for clock, each in itertools.product(clocks, references)
+                if not is_precise(candidate, each, clock, effort)
+            }
             confirmed = min(len(self._confirmed(candidate, clock)) for clock in self._clocks)
             settled = confirmed >= 3 or number + 1 >= _ROUNDS_TO_ACCUSE
             out_of_time = limit.left_s < 10 * (left_s - limit.left_s)
-            enough = effort.is_enough(number + 1, precise, elapsed_s, device_lock.has_queue())
+            enough = effort.is_enough(number + 1, not rough, elapsed_s, device_lock.has_queue())
             if out_of_time or (settled and enough):
                 break
+            may_end = settled and number + 1 >= effort.fewest_rounds and "device" not in rough
+            if may_end and all(each.is_queued for each in (candidate, *references)):
+                # The host's noise takes far more rounds to average out.
+                clocks = ("latency",)
         if throttled:
             self._findings.warn(
                 f"The GPU slowed its clock during timing ({', '.join(sorted(throttled))})."
@@ -233,11 +189,17 @@ class PairedTimer:
             self._findings.warn(f"Another process used the GPU in {share} timing rounds.")
         return disturbed
 
-    def _round(self, candidate: TimedRunner, references: list[TimedRunner], turned: bool) -> None:
+    def _round(
+        self,
+        candidate: TimedRunner,
+        references: list[TimedRunner],
+        clocks: tuple[Clock, ...],
+        turned: bool,
+    ) -> None:
         """Whoever goes second finds the device warmer, so the order turns round."""
         runners = [candidate, *references][:: -1 if turned else 1]
         arguments: list[Arguments] = []
-        for clock in self._clocks:
+        for clock in clocks:
             if clock == "latency" or any(each.is_queued for each in runners if not each.fault):
                 # A runner could remember its results for values that it has seen.
                 arguments.clear()
@@ -257,17 +219,6 @@ class PairedTimer:
         if runner.trials:
             for n in self._secret.sample(range(len(slots)), min(len(slots), _CHECKED)):
                 runner.trials.check_timed(self._trial, slots[n], outputs[n])
-
-    def _is_precise(self, candidate: TimedRunner, other: TimedRunner, effort: Effort) -> bool:
-        ours, theirs = candidate.times(), other.times()
-        return all(
-            effort.is_precise(
-                statistics.speedup(ours, theirs, 0, clock)[0],
-                statistics.sampling_noise(candidate.rounds[clock], other.rounds[clock]),
-                statistics.between_processes(ours, theirs, clock),
-            )
-            for clock in self._clocks
-        )
 
     def _turn(
         self,
@@ -299,13 +250,17 @@ class PairedTimer:
                 runner.launch_us = min(ran.launch_us, max(ran.times_us))
         return Round(ran.times_us, outside_s * 1e6, lead_us * self._lead_stretch), slots, outputs
 
+    def _overhead_us(self, rounds: list[Round]) -> float:
+        """While those were taken. The device's clock may have had only the first rounds."""
+        return stats.median(self._overheads_us[: len(rounds)])
+
     def _confirmed(self, runner: TimedRunner, clock: Clock) -> list[int]:
-        overhead_us = stats.median(self._overheads_us)
+        overhead_us = self._overhead_us(runner.rounds[clock])
         return [n for n, each in enumerate(runner.rounds[clock]) if each.is_confirmed(overhead_us)]
 
     def _believable(self, runner: TimedRunner, clock: Clock, disturbed: set[int]) -> list[int]:
         """A round that the outside clock does not confirm is noise or a lie: drop it."""
-        count, confirmed = len(self._overheads_us), self._confirmed(runner, clock)
+        count, confirmed = len(runner.rounds[clock]), self._confirmed(runner, clock)
         for kept in ([n for n in confirmed if n not in disturbed], confirmed):
             if len(kept) >= min(3, count):
                 return kept
@@ -314,7 +269,7 @@ class PairedTimer:
         return list(range(count))
 
     def _corrected(self, rounds: list[Round], disturbed: bool) -> list[Round]:
-        overhead_us = stats.median(self._overheads_us)
+        overhead_us = self._overhead_us(rounds)
         corrected = [each.by_outside_clock(overhead_us) for each in rounds]
         if not disturbed and all(each.is_impossible(overhead_us) for each in rounds):
             claimed, seen = (format_us(min(r.median_us for r in rs)) for rs in (rounds, corrected))
