@@ -9,6 +9,7 @@ timed one with its source's options, and is appended to DIR/STAGE.jsonl as it co
 import argparse
 import itertools
 import json
+import math
 import random
 import re
 import secrets
@@ -109,6 +110,9 @@ class Bench:
                     yield kernel
 
         self.hold_rate("small", rotation())
+        for figure in ("speedup", "device_speedup"):
+            found = deviations(self.rows["small"], figure)
+            print(f"deviation of a kernel's {figure} between verdicts: {median_of(found, '%')}")
 
     def hold_rate(self, stage: str, kernels: Iterator[Path]) -> None:
         """The time includes the start of the judges. Only verdicts that end within it count."""
@@ -223,6 +227,15 @@ def device_times_us(rows: list[dict]) -> dict[str, float]:
     timed = {row["kernel"]: row["verdict"]["timing"] for row in rows}
     times = {name: each and each["candidate"].get("device_us") for name, each in timed.items()}
     return {name: each for name, each in times.items() if each}
+
+
+def deviations(rows: list[dict], figure: str) -> list[float]:
+    """In per cent, for each kernel that was timed at least three times."""
+    logs: dict[str, list[float]] = {}
+    for row in rows:
+        if speedup := (row["verdict"]["timing"] or {}).get(figure):
+            logs.setdefault(row["kernel"], []).append(math.log(speedup))
+    return [100 * statistics.stdev(each) for each in logs.values() if len(each) >= 3]
 
 
 def main() -> None:
