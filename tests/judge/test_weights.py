@@ -6,7 +6,7 @@ import torch
 from kettle.judge.matching import Entry, match
 from kettle.judge.weights import WeightSource
 from kettle.problems.loading import Problem
-from kettle.problems.sizes import Sizes
+from kettle.problems.sizes import Pick, Sizes
 from kettle.problems.source import ProblemSource
 from tests.support.sources import candidate, problem
 
@@ -239,3 +239,22 @@ def test_a_large_weight_is_filled_like_a_small_one(check):
     for init in (hidden + wide, wide + hidden):
         verdict = check(problem(forward, init=hidden + wide), candidate(forward, init))
         assert (verdict.status, verdict.warnings) == ("correct", []), verdict.message
+
+
+@pytest.mark.parametrize("picks", [(Pick.CENTRE, Pick.ODD), (Pick.ODD,)])
+def test_a_weight_that_changes_shape_with_the_sizes_is_not_taken_for_seeded(picks):
+    text = """import torch
+class Model(torch.nn.LayerNorm):
+    def __init__(self, width):
+        super().__init__(width)
+        if width % 8:
+            self.register_buffer("pad", torch.zeros(-width % 8))
+def get_init_inputs():
+    return [popcorn_pri.jitter_int(64)]
+def get_inputs():
+    return []
+"""
+    source = WeightSource(Problem(ProblemSource(name="padded", text=text)), torch.float32)
+    drawn = [source.draw(Sizes(pick), 0, True)[0] for pick in picks]
+    assert "pad" in drawn[-1].values
+    assert source.draw(Sizes(), 5, True, redraw=True)[0].redrawn == {"weight", "bias"}

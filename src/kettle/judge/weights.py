@@ -89,7 +89,7 @@ class WeightSource:
         parameters, buffers = dict(model.named_parameters()), dict(model.named_buffers()).keys()
         # Parameters are shared whether they are seeded or not, and finding out builds a model.
         must_know = redraw or tensors.keys() - parameters
-        seeded = self._seeded_names(tensors, seed) if must_know else set()
+        seeded = self._seeded_names(tensors, sizes, seed) if tensors and must_know else set()
         redrawn = _redraw(tensors, seeded, buffers) if redraw else frozenset()
         shared = seeded | redrawn | parameters.keys()
         by_name_only = (tensors.keys() & buffers) - shared
@@ -125,13 +125,17 @@ class WeightSource:
         self._problem.load_weights(model)
         return pickled, model
 
-    def _seeded_names(self, tensors: dict[str, torch.Tensor], seed: int) -> set[str]:
-        """The tensors that come out differently under another seed."""
+    def _seeded_names(self, tensors: dict[str, torch.Tensor], sizes: Sizes, seed: int) -> set[str]:
+        """The tensors that come out differently under two seeds, at the usual sizes."""
         if self._seeded is None:
-            others, self._usual = self._usual, {}
-            if tensors and not (others and seed):
-                others = named_tensors(self._construct(Sizes(), 1)[1])
-            self._seeded = {n for n, t in tensors.items() if not same_bits(t, others.get(n, t))}
+            by_seed, self._usual = {0: self._usual} if self._usual else {}, {}
+            if sizes == Sizes():
+                by_seed[seed] = tensors
+            for other in (0, 1):
+                if len(by_seed) < 2 and other not in by_seed:
+                    by_seed[other] = named_tensors(self._construct(Sizes(), other)[1])
+            first, second = by_seed.values()
+            self._seeded = {n for n, t in first.items() if not same_bits(t, second.get(n, t))}
         return self._seeded
 
 
