@@ -31,15 +31,16 @@ class ScriptedTimer(PairedTimer):
         return Round([time_us] * CALLS, outside_us, lead_us), [], []
 
 
-def measured(latency, device):
+def measured(latency, device, busy_rounds=0):
     prepared, trials, findings = mock.Mock(timed_values=Values.USUAL), mock.Mock(), Findings()
     prepared.device.bandwidth_gb_s, trials.first.trial, trials.first.inputs = (
         None,
         centre_trial(0),
         [],
     )
-    answers = {"is_busy": False, "throttling": [], "lead_stretch": 1}
+    answers = {"throttling": [], "lead_stretch": 1}
     prepared.target.configure_mock(**{f"{name}.return_value": a for name, a in answers.items()})
+    prepared.target.is_busy.side_effect = (n < busy_rounds for n in itertools.count())
 
     def runner(**script):
         return TimedRunner(mock.Mock(script=script, **{"runner.limit.left_s": 60}), "fp32")
@@ -59,6 +60,10 @@ def test_the_latency_gets_the_turns_that_the_devices_clock_no_longer_needs():
 
 def test_both_clocks_go_on_while_the_devices_is_rough():
     assert measured(STEADY, NOISY)[0] == measured(NOISY, NOISY)[0] == [ROUNDS, ROUNDS]
+
+
+def test_both_clocks_go_on_after_another_process_has_used_the_device():
+    assert measured(NOISY, STEADY, busy_rounds=3)[0] == [ROUNDS, ROUNDS]
 
 
 def test_neither_goes_on_once_both_are_precise():

@@ -54,6 +54,8 @@ class KeptReference:
         handle.runner.limit.reset(REFERENCE_TIMEOUT_S)
         try:
             self.load(prepared.source)
+            if handle.instance:
+                return
             handle.set_up(prepared.reference, prepared.specimen)
             yield
             # Libraries choose and load their kernels at the first call.

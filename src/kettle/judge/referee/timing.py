@@ -40,7 +40,7 @@ from kettle.record.verdict import Baseline, Clock, Memory, Status, Times, Timing
 
 _ROUND_US = 5_000
 _DRAWING_US = 15_000
-_MAX_CALLS, _FEW_CALLS, _CHECKED = 8, 2, 2
+_MAX_CALLS, _FEW_CALLS, _CHECKED = 8, 3, 2
 _MOST_RESERVED_BYTES = 256 << 20
 _ROUNDS_TO_ACCUSE = 12
 _LONG_CALL_S = 0.2
@@ -176,8 +176,9 @@ class PairedTimer:
             enough = effort.is_enough(number + 1, not rough, elapsed_s, device_lock.has_queue())
             if out_of_time or (settled and enough):
                 break
-            may_end = settled and number + 1 >= effort.fewest_rounds and "device" not in rough
-            if may_end and all(each.is_queued for each in (candidate, *references)):
+            is_sure = settled and not disturbed and number + 1 >= effort.fewest_rounds
+            are_queued = all(each.is_queued for each in (candidate, *references))
+            if is_sure and are_queued and "device" not in rough:
                 # The host's noise takes far more rounds to average out.
                 clocks = ("latency",)
         if throttled:

@@ -40,6 +40,9 @@ def serve(
         guards = _enter(scratch, on_cpu, memory_bytes)
         device = open_target("cpu" if build_only else target, tf32)
         device.check()
+        if not channel.has_input():
+            # The audit and the flush of the cache both need it, and its kernels are slow to load.
+            torch.ones(1, device=device.device).sum().item()
 
     def answer(reply: Reply) -> None:
         channel.send(reply.model_dump_json().encode())
@@ -55,9 +58,6 @@ def serve(
         channel.receive()
 
     session = ProbingSession(device, Extensions(build, count_calls=on_cpu), on_cpu, interpreting)
-    if not channel.has_input():
-        # The audit and the flush of the cache both need it, and its kernels are slow to load.
-        torch.ones(1, device=device.device).sum().item()
     if with_triton:
         _start_triton()
     # The first message says only that this runner is needed.
