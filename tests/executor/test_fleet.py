@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import threading
 
 import pytest
 
@@ -35,7 +36,11 @@ def check(monkeypatch):
             urls = [stack.enter_context(each).executor.urls[0] for each in pools]
             return kettle.Pool(remote=urls, token="t").check(PROBLEM, RIGHT)
 
-    return check
+    yield check
+    # A question that a closed server left open would be warned of during the next test.
+    for thread in threading.enumerate():
+        if thread.name.endswith("(_poll)"):
+            thread.join(30)
 
 
 @pytest.mark.parametrize(
