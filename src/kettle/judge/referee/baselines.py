@@ -40,20 +40,22 @@ class KeptReference:
             self._handle = RunnerHandle(RunnerClient(factory, None), self._target)
         return self._handle
 
-    def load(self, source: ProblemSource) -> None:
-        if self._handle and source is not self._source:
-            self._source = self._handle.instance = None
-            self._handle.runner.ask(RunnerCommands.load_reference, source, EAGER)
+    def load(self, factory: RunnerFactory, source: ProblemSource) -> RunnerHandle:
+        handle = self.start(factory)
+        handle.runner.limit.reset(REFERENCE_TIMEOUT_S)
+        if source is not self._source:
+            self._source = handle.instance = None
+            with device_lock.released():
+                handle.runner.ask(RunnerCommands.load_reference, source, EAGER)
             self._source = source
+        return handle
 
     def preparation(self, factory: RunnerFactory, prepared: PreparedProblem) -> Iterator[None]:
         """What the timing would do first. The device must be held for each step."""
         if prepared.is_large:
             return
-        handle = self.start(factory)
-        handle.runner.limit.reset(REFERENCE_TIMEOUT_S)
         try:
-            self.load(prepared.source)
+            handle = self.load(factory, prepared.source)
             if handle.instance:
                 return
             handle.set_up(prepared.reference, prepared.specimen)
@@ -121,15 +123,11 @@ class Baselines(contextlib.AbstractContextManager["Baselines"]):
         if name == "cuda_graph" and not prepared.target.asynchronous:
             raise StatusError(Status.NOT_JUDGED, "CUDA graphs need a GPU.")
         if name == EAGER:
-            handle = self._eager.start(self._factory)
-        else:
-            handle = self._opened(RunnerClient(self._factory, None), prepared)
+            return self._eager.load(self._factory, prepared.source)
+        handle = self._opened(RunnerClient(self._factory, None), prepared)
         handle.runner.limit.reset(REFERENCE_TIMEOUT_S)
         with device_lock.released():
-            if name == EAGER:
-                self._eager.load(prepared.source)
-            else:
-                handle.runner.ask(RunnerCommands.load_reference, prepared.source, name)
+            handle.runner.ask(RunnerCommands.load_reference, prepared.source, name)
         return handle
 
     def _load_file(self, file: BaselineFile, prepared: PreparedProblem) -> RunnerHandle:
