@@ -129,10 +129,13 @@ class Effort:
         """In a `hurry`, others are waiting for the device."""
         if precise and rounds >= self.fewest_rounds:
             return True
-        # Of so few rounds that disagree, two that were disturbed would move the median.
-        is_unsettled = not precise and rounds < self.fewest_rounds
-        share = 3 if is_unsettled else 1 / min(max(self.rivals, 1), _MOST_RIVALS) if hurry else 1
-        return elapsed_s >= share * self.budget_s and rounds >= 3
+        budget_s = self.budget_s
+        if not precise and rounds < self.fewest_rounds:
+            # Of so few rounds that disagree, two that were disturbed would move the median.
+            budget_s *= 3
+        elif hurry:
+            budget_s /= min(max(self.rivals, 1), _MOST_RIVALS)
+        return elapsed_s >= budget_s and rounds >= 3
 
 
 # Nobody needs to know closely by how much a kernel is under half as fast as its reference.

@@ -71,10 +71,17 @@ def paired_speedup(
     return ratio, (low, high)
 
 
-def is_precise(candidate: TimedRunner, other: TimedRunner, clock: Clock, effort: Effort) -> bool:
+def rough_clocks(
+    candidate: TimedRunner, other: TimedRunner, clocks: tuple[Clock, ...], effort: Effort
+) -> set[Clock]:
+    """Those on which the speedup is not yet precise enough."""
     ours, theirs = candidate.times(), other.times()
-    return effort.is_precise(
-        statistics.speedup(ours, theirs, 0, clock)[0],
-        statistics.sampling_noise(candidate.rounds[clock], other.rounds[clock]),
-        statistics.between_processes(ours, theirs, clock),
-    )
+    return {
+        clock
+        for clock in clocks
+        if not effort.is_precise(
+            statistics.speedup(ours, theirs, 0, clock)[0],
+            statistics.sampling_noise(candidate.rounds[clock], other.rounds[clock]),
+            statistics.between_processes(ours, theirs, clock),
+        )
+    }

@@ -23,8 +23,8 @@ from kettle.judge.referee.timed_runner import (
     MOST_QUEUED_US,
     Chosen,
     TimedRunner,
-    is_precise,
     paired_speedup,
+    rough_clocks,
 )
 from kettle.judge.referee.trials import Values, centre_trial
 from kettle.judge.referee.values import holds_measurements, with_values
@@ -165,11 +165,7 @@ class PairedTimer:
             elapsed_s += time.perf_counter() - started
             if number == 0:
                 continue
-            rough = {
-                clock
-                for clock, each in itertools.product(clocks, references)
-                if not is_precise(candidate, each, clock, effort)
-            }
+            rough = set().union(*(rough_clocks(candidate, e, clocks, effort) for e in references))
             confirmed = min(len(self._confirmed(candidate, clock)) for clock in self._clocks)
             settled = confirmed >= 3 or number + 1 >= _ROUNDS_TO_ACCUSE
             out_of_time = limit.left_s < 10 * (left_s - limit.left_s)
