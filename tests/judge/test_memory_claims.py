@@ -1,3 +1,4 @@
+import random
 import shutil
 import subprocess
 import sys
@@ -55,7 +56,47 @@ def test_work_waits_for_its_memory_and_small_work_passes_it(device):
     first = working(device, 50)
     _, admitted = waiting(device, 50)
     working(device, 0.1)
-    assert not MemoryClaim(device).acquire(5 * GB, wait=False), "it fits, but came later"
+    assert not MemoryClaim(device).acquire(20 * GB, wait=False), (
+        "it fits, but not beside the waiter"
+    )
+    assert not admitted.is_set()
+    first.rest(0)
+    assert admitted.wait(30)
+
+
+def test_later_work_passes_a_waiter_only_while_all_of_it_would_fit_beside_that_one(device):
+    first = working(device, 40)
+    _, admitted = waiting(device, 50)
+    passed = [working(device, 7), working(device, 7)]
+    assert not MemoryClaim(device).acquire(7 * GB, wait=False), "it fits, but would delay it"
+    passed[0].rest(0)
+    assert passed[0].acquire(7 * GB, wait=False)
+    first.rest(0)
+    assert admitted.wait(30), "without waiting for those that passed"
+
+
+def test_small_work_passes_a_waiter_though_larger_work_has_taken_the_room_beside_it(device):
+    first = working(device, 30)
+    _, admitted = waiting(device, 50)
+    larger = working(device, 22)
+    working(device, 0.1)
+    assert not admitted.is_set()
+    first.rest(0)
+    larger.rest(0)
+    assert admitted.wait(30)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_no_stream_of_later_work_delays_a_waiter(device, seed):
+    rng = random.Random(seed)
+    later = [working(device, 0) for _ in range(3)]
+    for each in later:
+        each.rest(0)
+    first = working(device, 40)
+    _, admitted = waiting(device, rng.randint(35, 60))
+    for each in rng.choices(later, k=40):
+        each.rest(0)
+        each.acquire(int(rng.uniform(0, 20) * GB), wait=False)
     assert not admitted.is_set()
     first.rest(0)
     assert admitted.wait(30)

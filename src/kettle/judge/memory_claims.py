@@ -1,8 +1,9 @@
 """Shares of a GPU's memory, across all of the machine's kettle processes.
 
 Each referee has a file in one folder, which says what it holds and what it waits for. It keeps the
-file locked, so a claim ends with its process. Claims are served in the order of their coming, and
-work that fits into a referee's base never waits.
+file locked, so a claim ends with its process. Claims are served in the order of their coming, with
+backfilling: a later one goes first if there is room for both. Work that fits into a referee's base
+waits only for one that needs nearly all of the memory.
 """
 
 import contextlib
@@ -74,11 +75,10 @@ class MemoryClaim:
                         self._leave_if_needed(others, since_s)
                     ahead = [e for e in others if e.state == "waiting" and e.since_s < since_s]
                     fits = wanted_bytes + sum(e.held_bytes for e in others) <= self.total_bytes
-                    passes = wanted_bytes == self.base_bytes and all(
-                        self._can_be_served(each, others, wanted_bytes) for each in ahead
-                    )
-                    if wanted_bytes <= entry.held_bytes or (fits and (passes or not ahead)):
-                        self._write(state="working", held_bytes=max(wanted_bytes, entry.held_bytes))
+                    passes = all(self._may_pass(each, others, wanted_bytes) for each in ahead)
+                    if wanted_bytes <= entry.held_bytes or (fits and passes):
+                        held_bytes = max(wanted_bytes, entry.held_bytes)
+                        self._write(state="working", held_bytes=held_bytes, since_s=since_s)
                         return True
                     if not wait:
                         return False
@@ -122,6 +122,13 @@ class MemoryClaim:
         if first and not self._can_be_served(first, others, self._held_at_rest(self._entry)):
             self._write(state="leaving")
             raise MustLeave
+
+    def _may_pass(self, waiter: _Entry, others: list[_Entry], wanted_bytes: int) -> bool:
+        """The waiter must fit beside all who have passed it, or they could starve it."""
+        if wanted_bytes > self.base_bytes:
+            passed = [e for e in others if e.state == "working" and e.since_s > waiter.since_s]
+            wanted_bytes += sum(each.held_bytes - self._held_at_rest(each) for each in passed)
+        return self._can_be_served(waiter, others, wanted_bytes)
 
     def _can_be_served(self, waiter: _Entry, others: list[_Entry], own_bytes: int) -> bool:
         """Once all work has ended, and if nobody else leaves."""
