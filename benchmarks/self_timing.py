@@ -43,16 +43,21 @@ def measure_problem(name: str, text: str, target: TargetChoice, runs: int) -> st
             print(
                 f"{name:14} {timing.speedup:.3f} ({low:.3f} to {high:.3f})",
                 timing.reference.samples,
+                f"{timing.device_speedup:.3f} on the device" if timing.device_speedup else "",
                 *verdict.warnings,
             )
     speedups = [timing.speedup for timing in timings]
     held = sum(low <= 1 <= high for low, high in (timing.speedup_ci95 for timing in timings))
     reach = statistics.median(math.log(t.speedup_ci95[1] / t.speedup) for t in timings)
     call_us = statistics.median(timing.reference.median_us for timing in timings)
+    close = sum(abs(each - 1) <= 0.02 for each in speedups)
+    # Where only the latency varies, the noise is the host's.
+    on_device = [timing.device_speedup for timing in timings if timing.device_speedup]
+    device = f"; {statistics.stdev(on_device):.2%} on the device's clock" if on_device else ""
     return (
         f"{name} on {verdict.device}, {call_us:.0f} µs a call: speedups {min(speedups):.3f} to "
-        f"{max(speedups):.3f} (deviation {statistics.stdev(speedups):.2%}); the interval of "
-        f"±{reach:.1%} holds 1 in {held} of {runs}"
+        f"{max(speedups):.3f} (deviation {statistics.stdev(speedups):.2%}{device}), {close} "
+        f"within 2%; the interval of ±{reach:.1%} holds 1 in {held} of {runs}"
     )
 
 
