@@ -1,7 +1,9 @@
-"""Which clock gets turns. The times are scripted, as no real device's noise can be chosen."""
+"""Which clocks and calls count. The times are scripted, as no real device's noise can be chosen."""
 
 import itertools
 from unittest import mock
+
+import pytest
 
 from kettle.judge.referee.findings import Findings
 from kettle.judge.referee.timed_runner import TimedRunner
@@ -31,13 +33,26 @@ class ScriptedTimer(PairedTimer):
         return Round([time_us] * CALLS, outside_us, lead_us), [], []
 
 
-def measured(latency, device, busy_rounds=0):
+class WakingTimer(ScriptedTimer):
+    """The first call of a turn takes the host 400 µs longer."""
+
+    _choose_calls = PairedTimer._choose_calls
+
+    def _turn(self, runner, arguments, clock="latency", dry=False):
+        times_us = [0.0 if dry else runner.handle.script[clock][0]] * len(arguments)
+        times_us[0] += 400 * (clock == "latency" and not dry)
+        return Round(times_us, 1000 + sum(times_us)), [], []
+
+
+def measured(latency, device, busy_rounds=0, reference=STEADY, timer=ScriptedTimer):
     prepared, trials, findings = mock.Mock(timed_values=Values.USUAL), mock.Mock(), Findings()
     prepared.device.bandwidth_gb_s, trials.first.trial, trials.first.inputs = (
         None,
         centre_trial(0),
         [],
     )
+    prepared.device.memory_bytes, trials.first.size_bytes = 1 << 30, 1
+    prepared.reference.is_stateful = False
     answers = {"throttling": [], "lead_stretch": 1}
     prepared.target.configure_mock(**{f"{name}.return_value": a for name, a in answers.items()})
     prepared.target.is_busy.side_effect = (n < busy_rounds for n in itertools.count())
@@ -45,10 +60,11 @@ def measured(latency, device, busy_rounds=0):
     def runner(**script):
         return TimedRunner(mock.Mock(script=script, **{"runner.limit.left_s": 60}), "fp32")
 
-    ours, theirs = runner(latency=latency, device=device), runner(latency=STEADY, device=STEADY)
+    ours = runner(latency=latency, device=device)
+    theirs = runner(latency=reference, device=reference)
     effort = mock.Mock(wraps=FINAL, fewest_rounds=FINAL.fewest_rounds)
     effort.is_enough = lambda n, precise, *_: n >= (FINAL.fewest_rounds if precise else ROUNDS)
-    ScriptedTimer(prepared, trials, findings, 0).measure(ours, {"eager": theirs}, effort)
+    timer(prepared, trials, findings, 0).measure(ours, {"eager": theirs}, effort)
     return [len(ours.rounds[clock]) for clock in ("latency", "device")], findings
 
 
@@ -68,3 +84,14 @@ def test_both_clocks_go_on_after_another_process_has_used_the_device():
 
 def test_neither_goes_on_once_both_are_precise():
     assert measured(STEADY, STEADY)[0] == [FINAL.fewest_rounds] * 2
+
+
+@pytest.mark.parametrize("reference_us", [1500.0, 2000.0, 3000.0, 19_000.0])
+def test_waking_a_runner_does_not_count_against_the_slower_side(reference_us):
+    _, findings = measured((500.0,), (500.0,), reference=(reference_us,), timer=WakingTimer)
+    assert (findings.timing.speedup, findings.warnings) == (reference_us / 500, [])
+
+
+def test_a_long_call_is_made_only_once_a_turn():
+    _, findings = measured((500.0,), (500.0,), reference=(30_000.0,), timer=WakingTimer)
+    assert findings.timing.reference.median_us == 30_400

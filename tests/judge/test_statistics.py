@@ -49,6 +49,12 @@ def test_the_outside_clock():
     )
 
 
+def test_work_that_is_moved_into_the_uncounted_call_is_found_by_the_outside_clock():
+    honest, moved = Round([3400, 3000], 7200), Round([6300, 100], 7200)
+    assert [each.is_confirmed(800) for each in (honest, moved)] == [True, False]
+    assert (honest.median_us, moved.by_outside_clock(800).median_us) == (3000, 3200)
+
+
 def test_the_outside_clock_allows_for_the_devices_wait_and_no_more():
     honest, forged = (Round([time_us] * 4, 5600, lead_us=200) for time_us in (1000, 10))
     assert [each.is_confirmed(800) for each in (honest, forged)] == [True, False]

@@ -32,7 +32,7 @@ class Round:
     @property
     def samples_us(self) -> Sequence[float]:
         """The first call also pays for waking the process."""
-        return self.times_us[1:] if len(self.times_us) > 2 else self.times_us
+        return self.times_us[1:] or self.times_us
 
     @property
     def median_us(self) -> float:

@@ -39,6 +39,8 @@ from kettle.record.units import format_us
 from kettle.record.verdict import Baseline, Clock, Memory, Status, Times, Timing
 
 _ROUND_US = 5_000
+# A turn's first call takes the host up to 400 µs longer, so it counts only for a call this long.
+_SINGLE_CALL_US = 20_000
 _DRAWING_US = 15_000
 _MAX_CALLS, _FEW_CALLS, _CHECKED = 8, 3, 2
 _MOST_RESERVED_BYTES = 256 << 20
@@ -103,7 +105,8 @@ class PairedTimer:
         for runner in (each for each in runners if not each.is_long):
             with _noting_fault(runner):
                 call_us = self._turn(runner, arguments)[0].median_us
-                runner.calls = max(int(min(_ROUND_US / call_us, most, _MAX_CALLS)), 1)
+                wanted = max(_ROUND_US / call_us, 2) if call_us < _SINGLE_CALL_US else 1
+                runner.calls = max(int(min(wanted, most, _MAX_CALLS)), 1)
 
     def measure(
         self, candidate: TimedRunner, references: dict[str, TimedRunner], effort: Effort
