@@ -73,6 +73,19 @@ def test_compiling_is_not_the_candidates_time(check, tmp_path):
     assert check(RELU, candidate("x.relu()", top=top), timeout_s=2).status == "timeout"
 
 
+@pytest.mark.slow
+def test_compiling_is_still_seen_once_tritons_real_compiler_has_run(check):
+    """LLVM takes over some of its process's signals at its first use."""
+    pytest.importorskip("triton")
+    top = (
+        "import pathlib, triton\nfrom triton.backends.compiler import GPUTarget\n"
+        "pathlib.Path('k.ttir').write_text('module { tt.func public @k() { tt.return } }')\n"
+        "triton.compile('k.ttir', target=GPUTarget('cuda', 90, 32))\n"
+    )
+    verdict = check(RELU, candidate("x.relu()", top=top + slow_compiler(5)), timeout_s=4)
+    assert verdict.status == "correct", verdict.message
+
+
 def test_compiling_has_a_limit_of_its_own(monkeypatch):
     for module in (time_limit, runner_client):
         monkeypatch.setattr(module, "COMPILE_LIMIT_S", 0.5)

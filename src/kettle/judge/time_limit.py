@@ -13,7 +13,8 @@ COMPILE_LIMIT_S = 600
 # After this, a candidate that keeps the machine busy itself is charged for its own waiting.
 _MOST_WAITING_S = 600
 _COMPILERS = {"cc1", "cc1plus", "clang", "cicc", "ptxas", "cudafe++", "fatbinary", "as", "ld"}
-ASK_IF_COMPILING = signal.SIGUSR1
+# LLVM, which Triton uses, takes over both SIGUSR signals when it first compiles.
+ASK_IF_COMPILING = signal.SIGURG
 
 
 class TimeLimit:
