@@ -12,8 +12,8 @@ from kettle.build.cutlass import GET_CUTLASS, find_cutlass
 from kettle.build.toolchain import find_cxx, find_nvcc
 from kettle.judge.candidate import Candidate
 from kettle.record.bench import Backend
-from kettle.record.errors import StatusError
-from kettle.record.verdict import Status, TargetName
+from kettle.record.errors import ToolFault
+from kettle.record.verdict import TargetName
 
 _GET_NVCC = "install NVIDIA's CUDA toolkit, or set CUDA_HOME"
 
@@ -99,7 +99,7 @@ def require(backend: Backend, versions: Mapping[str, str]) -> None:
     """`versions` is what `installed` gave on the judge's machine. Raises `not_judged`."""
     if backend not in versions:
         title, advice = LANGUAGES[backend].title, remedy(backend, "cuda" in versions)
-        raise StatusError(Status.NOT_JUDGED, f"{title} is not installed for the judge: {advice}.")
+        raise ToolFault(f"{title} is not installed for the judge: {advice}.")
 
 
 def imported_by(candidate: Candidate) -> list[Backend]:
@@ -132,7 +132,7 @@ def check_usable(backend: Backend, target: TargetName, build_only: bool) -> None
         require(backend, installed())
     if not build_only and language.target not in (None, target):
         message = f"There is no GPU to run this {language.title} candidate on."
-        raise StatusError(Status.NOT_JUDGED, message)
+        raise ToolFault(message)
 
 
 def require_declared(candidate: Candidate) -> None:
@@ -143,7 +143,7 @@ def require_declared(candidate: Candidate) -> None:
             if importlib.util.find_spec(module):
                 continue
         message = f"{module} is not installed for the judge: run `pip install {package}`."
-        raise StatusError(Status.NOT_JUDGED, message)
+        raise ToolFault(message)
 
 
 def kernel_matcher(candidate: Candidate) -> Callable[[str], bool]:

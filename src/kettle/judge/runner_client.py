@@ -27,7 +27,7 @@ from kettle.judge.scratch import Scratch
 from kettle.judge.stopwatch import phase
 from kettle.judge.time_limit import COMPILE_LIMIT_S, TimeLimit
 from kettle.problems.source import ProblemSource
-from kettle.record.errors import StatusError
+from kettle.record.errors import StatusError, ToolFault
 from kettle.record.units import format_bytes
 from kettle.record.verdict import Status
 
@@ -144,7 +144,7 @@ class RunnerClient:
                 self.ask(RunnerCommands.load_language, str(language.module))
             except StatusError as error:
                 message = f"{language.title} is installed, but cannot be imported: {error}"
-                raise StatusError(Status.NOT_JUDGED, message) from error
+                raise ToolFault(message) from error
         self.limit.left_s = left_s
         if self._factory.options.language is None:
             languages.require_declared(self.candidate)
@@ -271,7 +271,7 @@ class RunnerClient:
             result = result.model_copy(update={"status": Status.COMPILE_ERROR})
         self.builds.results.append(result)
         if result.status is Status.NOT_JUDGED:
-            raise StatusError(result.status, result.message, result.diagnostics)
+            raise ToolFault(result.message, result.diagnostics)
         return result
 
     def _error(self, failure: Failure) -> StatusError:

@@ -1,4 +1,4 @@
-"""The one exception that carries a status."""
+"""The exceptions that carry a status."""
 
 import importlib.metadata
 import re
@@ -24,6 +24,13 @@ class StatusError(Exception):
 
     def __reduce__(self) -> tuple[object, ...]:
         return StatusError, (self.status, str(self), self.diagnostics)
+
+
+class ToolFault(StatusError):
+    """A compiler or a kernel language is missing or broken on this machine."""
+
+    def __init__(self, message: str, diagnostics: Sequence[Diagnostic] = ()) -> None:
+        super().__init__(Status.NOT_JUDGED, message, diagnostics)
 
 
 def usage_error(message: str) -> StatusError:

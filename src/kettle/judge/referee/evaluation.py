@@ -27,7 +27,7 @@ from kettle.judge.runner_factory import RunnerFactory
 from kettle.judge.statistics import Effort
 from kettle.judge.stopwatch import phase
 from kettle.judge.verdicts import make_verdict
-from kettle.record.errors import StatusError
+from kettle.record.errors import StatusError, ToolFault
 from kettle.record.lint import Finding, Flaw
 from kettle.record.profile import NOT_ASKED, Energy
 from kettle.record.speedup import EAGER, geomean_of
@@ -83,6 +83,7 @@ class Evaluation:
         self._runner: RunnerClient | None = None
         self._baselines = self._handles.enter_context(Baselines(factory, eager, request.seed))
         self._eager = eager
+        self.had_tool_fault = False
 
     def run(self, meanwhile: Iterator[None], make_room: Callable[[], object]) -> Verdict:
         """`meanwhile` is work to do, step by step, while the candidate is being built.
@@ -102,6 +103,7 @@ class Evaluation:
                 outcome = (Status.CORRECT, self._summary())
             except StatusError as error:
                 outcome = self._on_this_target(error)
+                self.had_tool_fault = isinstance(error, ToolFault)
                 first = self._runs[0].findings
                 first.timing = first.memory = first.profile = None
         findings = Findings.total({run.prepared.workload: run.findings for run in self._runs})

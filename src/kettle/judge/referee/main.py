@@ -162,6 +162,9 @@ class Referee(RefereeCommands):
         finally:
             problem.first.keep_only(problem.prepared_seed)
             self._eager.rest()
+        if self._claim and evaluation.had_tool_fault:
+            # A try alone would end the same way, and would stop all the other judges.
+            self._claim.had_company = False
         seconds = verdict.seconds.model_copy(update={"phases": stopwatch.phases()})
         return verdict.model_copy(update={"seconds": seconds})
 
