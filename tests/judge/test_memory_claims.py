@@ -1,3 +1,4 @@
+import contextlib
 import random
 import shutil
 import subprocess
@@ -5,11 +6,16 @@ import sys
 import threading
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from kettle.build.cutlass import find_cutlass
+from kettle.judge import memory_claims
+from kettle.judge.candidate import Candidate
 from kettle.judge.memory_claims import MemoryClaim, MustLeave, is_about_device_memory
+from kettle.judge.options import CheckRequest
 from kettle.record.device import Device
 from tests.support.sources import candidate, problem
 
@@ -17,7 +23,8 @@ GB = 1 << 30
 
 
 @pytest.fixture
-def device():
+def device(monkeypatch):
+    monkeypatch.setattr(memory_claims, "_STALLED_AFTER_S", 600)
     name = f"test-{uuid.uuid4()}"
     facts = {"arch": "", "cores": 1, "memory_bytes": 80 * GB, "l2_bytes": 1}
     yield Device(target="cuda", name=name, identity=name, **facts)
@@ -129,6 +136,81 @@ def test_only_as_many_leave_as_must(device):
     assert admitted.wait(30)
 
 
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_small_work_goes_on_while_a_long_compilation_stalls_one_that_needs_everything(
+    device, monkeypatch, is_warm
+):
+    compiling = working(device, 0)
+    if is_warm:
+        compiling.rest(0)
+    _, admitted = waiting(device, 80)
+    small = MemoryClaim(device)
+    assert not small.acquire(0, wait=False), "most work ends soon, so it waits at first"
+    monkeypatch.setattr(memory_claims, "_STALLED_AFTER_S", 0)
+    assert not MemoryClaim(device).acquire(5 * GB, wait=False)
+    for _ in range(2):
+        assert small.acquire(0, wait=False)
+        small.rest(0)
+        assert not small.is_in_the_way()
+    assert small.acquire(0, wait=False)
+    compiling.close()
+    assert not MemoryClaim(device).acquire(0, wait=False), "later work does not stall it"
+    small.rest(0)
+    with pytest.raises(MustLeave):
+        small.is_in_the_way()
+    small.close()
+    assert admitted.wait(30)
+
+
+def test_idle_judges_do_not_take_each_other_for_long_compilations(device, monkeypatch):
+    monkeypatch.setattr(memory_claims, "_STALLED_AFTER_S", 0)
+    first, second = working(device, 0), working(device, 0)
+    first.rest(0)
+    second.rest(0)
+    _, admitted = waiting(device, 80)
+    assert not first.is_in_the_way(), "the second has not been heard from"
+    for each in (second, first):
+        with pytest.raises(MustLeave):
+            each.is_in_the_way()
+        each.close()
+    assert admitted.wait(30)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_any_mix_of_work_ends_and_never_holds_more_than_there_is(device, monkeypatch, seed):
+    monkeypatch.setattr(memory_claims, "_STALLED_AFTER_S", 0.01)
+    monkeypatch.setattr(memory_claims, "POLL_S", 0.002)
+    rng, deadline_s = random.Random(seed), time.monotonic() + 60
+    jobs = [(rng.choice([0, 0, 0, 0.06]), rng.choice([0, 0, 20, 60, 80])) for _ in range(30)]
+    todo = [jobs[n::5] for n in range(5)]
+
+    def serve(claim, own):
+        while any(todo):
+            assert time.monotonic() < deadline_s
+            if claim.is_in_the_way():
+                claim.rest(0)
+            if not own:
+                time.sleep(0.002)
+                continue
+            compile_s, need_gb = own[0]
+            claim.acquire(0)
+            time.sleep(compile_s)
+            claim.acquire(need_gb * GB)
+            with claim._ledger() as others:
+                assert sum(each.held_bytes for each in (*others, claim._entry)) <= 80 * GB
+            claim.rest(need_gb * GB // 2)
+            own.pop(0)
+
+    def judge(own):
+        while own:
+            with contextlib.closing(MemoryClaim(device)) as claim, contextlib.suppress(MustLeave):
+                serve(claim, own)
+
+    with ThreadPoolExecutor(len(todo)) as pool:
+        list(pool.map(judge, todo))
+    assert not any(todo)
+
+
 def test_work_that_needs_more_than_there_is_gets_all_of_it(device):
     working(device, 500)
     assert not MemoryClaim(device).acquire(0, wait=False)
@@ -154,3 +236,16 @@ def test_only_a_lack_of_device_memory_is_worth_a_try_alone(check, target, place)
     verdict = check(problem("x.sin()"), candidate(f"torch.empty(2**40, device={place})"))
     assert verdict.status == "out_of_memory"
     assert is_about_device_memory(verdict.message) == (target == "cuda" and place == "x.device")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("target", ["cuda"])
+@pytest.mark.skipif(bool(find_cutlass()), reason="CUTLASS is installed")
+def test_a_missing_tool_is_not_worth_a_try_alone(take_up):
+    """The candidate builds in its first call, when its judge is already using the device."""
+    build = "load_inline('lazy', '', '#include <cutlass/cutlass.h>')\nx"
+    top = "import torch.nn as nn\nfrom torch.utils.cpp_extension import load_inline"
+    judge, code = take_up(problem("x.sin()")), Candidate(code=candidate(build, top=top))
+    with ThreadPoolExecutor(1) as pool, contextlib.closing(working(judge.device, 0)):
+        verdict = pool.submit(judge.check, code, CheckRequest(seed=1)).result(120)
+    assert (verdict.status, "CUTLASS is not installed" in verdict.message) == ("not_judged", True)

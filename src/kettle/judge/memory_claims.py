@@ -3,7 +3,7 @@
 Each referee has a file in one folder, which says what it holds and what it waits for. It keeps the
 file locked, so a claim ends with its process. Claims are served in the order of their coming, with
 backfilling: a later one goes first if there is room for both. Work that fits into a referee's base
-waits only for one that needs nearly all of the memory.
+waits only for one that needs nearly all of the memory, and not for long while that one is stalled.
 """
 
 import contextlib
@@ -23,6 +23,7 @@ from kettle.judge.stopwatch import phase
 from kettle.record.device import Device
 
 POLL_S = 0.02
+_STALLED_AFTER_S = 4.0
 # The contexts of a referee and its three runners, and the tensors of a small problem.
 _BASE_BYTES, _SMALL_SHARE = 3 << 30, 1 / 6
 
@@ -36,6 +37,7 @@ class _Entry(BaseModel):
     held_bytes: int = 0
     wanted_bytes: int = 0
     since_s: float = 0.0
+    """When it last asked for memory, or was free to give it up. An idle one may be compiling."""
 
 
 class MemoryClaim:
@@ -93,13 +95,16 @@ class MemoryClaim:
 
     def rest(self, kept_bytes: int) -> None:
         with self._ledger():
-            self._write(state="idle", held_bytes=self._with_base(kept_bytes))
+            self._write(state="idle", held_bytes=self._with_base(kept_bytes), since_s=time.time())
 
     def is_in_the_way(self) -> bool:
         """While idle: whether to give back what it keeps warm. May raise MustLeave."""
         with self._ledger() as others:
+            if not any(each.state == "waiting" for each in others):
+                return False
+            self._write(since_s=time.time())
             if self._entry.held_bytes > self.base_bytes:
-                return any(each.state == "waiting" for each in others)
+                return True
             if self._entry.held_bytes:
                 self._leave_if_needed(others, time.time())
         return False
@@ -119,7 +124,9 @@ class MemoryClaim:
     def _leave_if_needed(self, others: list[_Entry], since_s: float) -> None:
         ahead = [each for each in others if each.state == "waiting" and each.since_s < since_s]
         first = min(ahead, key=lambda each: each.since_s, default=None)
-        if first and not self._can_be_served(first, others, self._held_at_rest(self._entry)):
+        if first is None or self._is_stalled(first, others):
+            return
+        if not self._can_be_served(first, others, self._held_at_rest(self._entry)):
             self._write(state="leaving")
             raise MustLeave
 
@@ -128,7 +135,19 @@ class MemoryClaim:
         if wanted_bytes > self.base_bytes:
             passed = [e for e in others if e.state == "working" and e.since_s > waiter.since_s]
             wanted_bytes += sum(each.held_bytes - self._held_at_rest(each) for each in passed)
+        elif self._is_stalled(waiter, others):
+            return True
         return self._can_be_served(waiter, others, wanted_bytes)
+
+    def _is_stalled(self, waiter: _Entry, others: list[_Entry]) -> bool:
+        """Whether it has waited long for work that began before it, such as a compilation.
+
+        That work ends in time and no later work counts, so the waiter is not starved.
+        """
+        earlier = [each for each in others if each.since_s < waiter.since_s]
+        held_bytes = sum(each.held_bytes for each in earlier if each.state in ("idle", "working"))
+        is_blocked = waiter.wanted_bytes + held_bytes > self.total_bytes
+        return is_blocked and time.time() - waiter.since_s > _STALLED_AFTER_S
 
     def _can_be_served(self, waiter: _Entry, others: list[_Entry], own_bytes: int) -> bool:
         """Once all work has ended, and if nobody else leaves."""
