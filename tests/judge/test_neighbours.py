@@ -40,6 +40,25 @@ def test_timing_does_not_wait_for_a_neighbours_long_call(check, target, tmp_path
         assert pending.result().seconds.phases["waiting"] > 0.01
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("target", ["cuda"])
+def test_timing_waits_for_a_neighbours_long_kernel(check):
+    """Freezing a runner does not stop its kernel, which here takes most of a second."""
+    slow = Candidate(code=IMPORTS + candidate("torch.cuda._sleep(1_500_000_000)\nx.sin()"))
+    options = JudgeOptions(target="cuda", allow_pytorch=True)
+    source = ProblemSource(name="neighbour", text=IMPORTS + SINE)
+    # Long calls keep new contexts away, which would be another reason for the warning.
+    long_calls = problem("torch.cuda._sleep(10_000_000)\nx.sin()")
+    with Judge(source, options) as neighbour, ThreadPoolExecutor(1) as pool:
+        neighbour.lint()
+        assert check(long_calls, timing=True).timing
+        pending = pool.submit(neighbour.check, slow, CheckRequest(seed=1))
+        verdicts = [check(long_calls, timing=True) for _ in iter(pending.done, True)]
+        assert pending.result().status == "correct"
+    assert all(each.timing for each in verdicts)
+    assert not [w for each in verdicts for w in each.warnings if "Another process" in w]
+
+
 @pytest.mark.slow
 def test_timing_does_not_wait_for_the_end_of_a_watched_reference(take_up, tmp_path):
     """The reference loops, once it is watched, until another has had the device alone."""

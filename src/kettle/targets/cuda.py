@@ -22,7 +22,7 @@ from kettle.targets.tracing import count_device_launches, device_launches, recor
 _CLOCK_KHZ, _MEMORY_CLOCK_KHZ, _BUS_BITS = 13, 36, 37
 _THROTTLE_BITS = {0x4: "power cap", 0x8: "hardware slowdown", 0x60: "heat", 0x80: "power brake"}
 # Behind another process's kernels a launch waits out a time slice, which is milliseconds.
-_BUSY_S = 0.8e-3
+_BUSY_S, _BUSY_PROBES = 0.8e-3, 6
 # What it may take the device to learn that all of its streams are done.
 _ALL_STREAMS_US = 10
 _PROBED_LEAD_US = 500
@@ -137,7 +137,8 @@ class CudaTarget(Target):
             self.check()
             return time.perf_counter() - started
 
-        return wait_s() > _BUSY_S and wait_s() > _BUSY_S
+        # One launch may come at the end of the other's slice, and one delay may be the host's.
+        return sum(wait_s() > _BUSY_S for _ in range(_BUSY_PROBES)) >= 2
 
     @functools.cached_property
     def _nvml(self) -> Any:
