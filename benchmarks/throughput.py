@@ -27,6 +27,8 @@ from pathlib import Path
 import kettle
 from kettle.record.verdict import Verdict
 
+# The verdict of a slower kernel would take a large part of the run.
+LONGEST_AGAIN_US = 100_000
 KERNELBENCH = """
 import pathlib, sys, unittest.mock
 # Its package imports clients of language models, which its evaluator does not use.
@@ -72,7 +74,7 @@ class Bench:
         code = re.sub("__global__|torch::Tensor", rf"/*{salt}*/\g<0>", code)
         started_s = time.monotonic()
         candidate, case = kettle.Source(f"{code}\n# {salt}\n"), case_of(kernel)
-        sizes = "" if stage in ("alone", "real") else case["smaller_sizes"]
+        sizes = "" if stage in ("alone", "real", "again") else case["smaller_sizes"]
         problem = kettle.Source((kernel / "problem.py").read_text() + sizes)
         verdict = pool.check(problem, candidate, **case["options"])
         row = {"kernel": kernel.name, "from_s": started_s, "to_s": time.monotonic()}
@@ -91,8 +93,15 @@ class Bench:
         self.summarise("alone")
 
     def real(self) -> None:
+        """The first stage's kernels all come early here, so later ones are timed again alone."""
         self.hold_rate("real", itertools.cycle(self.kernels))
         alone, loaded = (device_times_us(self.rows.get(n, [])) for n in ("alone", "real"))
+        later = sorted(n for n in loaded.keys() - alone.keys() if loaded[n] < LONGEST_AGAIN_US)
+        random.Random(self.arguments.seed).shuffle(later)
+        with kettle.Pool(1) as pool:
+            for name in later[: self.arguments.again]:
+                self.judge("again", self.arguments.sample / name, pool)
+        alone |= device_times_us(self.rows.get("again", []))
         if ratios := [loaded[name] / alone[name] for name in alone.keys() & loaded.keys()]:
             within = sum(abs(ratio - 1) <= 0.03 for ratio in ratios)
             print(
@@ -192,6 +201,7 @@ class Bench:
         builds = [each for verdict in verdicts for each in verdict["extensions"]]
         totals_s = [verdict["seconds"]["total"] for verdict in verdicts]
         timed_s = [verdict["seconds"]["total"] for verdict in verdicts if verdict["timing"]]
+        warnings = [each for verdict in verdicts for each in verdict["warnings"]]
         print(
             f"{stage}: {median_of(totals_s, 's')}; of the timed ones, {median_of(timed_s, 's')}",
             dict(Counter(verdict["status"] for verdict in verdicts)),
@@ -199,6 +209,7 @@ class Bench:
             {name: round(total / len(verdicts), 2) for name, total in phases.most_common()},
             f"\n  builds: {median_of([each['seconds'] for each in builds], 's')},",
             f"{sum(each['cached'] for each in builds)} from the cache",
+            f"\n  timed on a busy GPU: {sum('Another process' in each for each in warnings)}",
         )
 
 
@@ -248,6 +259,7 @@ def main() -> None:
     parser.add_argument("--judges", type=int, help="by default as many as `kettle.Pool` takes")
     parser.add_argument("--seconds", type=float, default=240, help="for each rate")
     parser.add_argument("--alone", type=int, default=30, help="verdicts one at a time")
+    parser.add_argument("--again", type=int, default=20, help="timed under load, and then alone")
     parser.add_argument("--peer", type=int, default=5, help="of those, for KernelBench too")
     parser.add_argument("--compile-s", type=float, default=120, help="of the one neighbour")
     parser.add_argument("--large", type=int, default=1_300_000_000, help="the other's elements")
